@@ -1,0 +1,3 @@
+"""The arithmetic that every backend follows. docs/numerics.md is its description."""
+
+NUMERICS_VERSION = 1

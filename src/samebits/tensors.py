@@ -1,0 +1,43 @@
+"""Weights as checkpoints hand them to backends: read piece by piece, so loading needs no second copy."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import ml_dtypes
+import numpy as np
+
+FLOAT_TYPES: dict[str, np.dtype] = {
+    "bfloat16": np.dtype(ml_dtypes.bfloat16),
+    "float16": np.dtype(np.float16),
+    "float32": np.dtype(np.float32),
+}
+
+
+class Tensor(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype:
+        """One of FLOAT_TYPES."""
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Rows start to stop, C-contiguous. Safe to call from several threads."""
+
+
+@dataclass(frozen=True)
+class ArrayTensor:
+    """A tensor that is already in memory."""
+
+    array: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return np.ascontiguousarray(self.array[start:stop])
