@@ -1,0 +1,22 @@
+"""Model families. Each is one short function from a checkpoint's config to a Program."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from samebits.errors import CheckpointError
+from samebits.models import llama
+from samebits.models.config import Config
+from samebits.models.tensor_check import check_tensors
+from samebits.program import Program
+
+__all__ = ["FAMILIES", "build_program", "check_tensors"]
+
+FAMILIES: dict[str, Callable[[Config, Collection[str]], Program]] = {"llama": llama.build}
+
+
+def build_program(config: dict[str, Any], tensor_names: Collection[str]) -> Program:
+    """`config` is the content of config.json. `tensor_names` tells the family which optional weights are stored."""
+    reader = Config(config)
+    if not reader.has("model_type"):
+        raise CheckpointError(f"config.json has no model_type (supported: {', '.join(FAMILIES)})")
+    return FAMILIES[reader.choice("model_type", FAMILIES)](reader, tensor_names)
