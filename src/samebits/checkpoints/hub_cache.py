@@ -1,0 +1,60 @@
+"""One model's folder in the Hugging Face cache, which other tools share."""
+
+import re
+import uuid
+from pathlib import Path
+
+from samebits.checkpoints import layout
+from samebits.checkpoints.json_file import read_json_object
+from samebits.errors import CheckpointError
+
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+
+
+class HubCache:
+    def __init__(self, model_id: str) -> None:
+        from huggingface_hub import constants  # not at the top: models on disk never need it
+
+        self.model_id = model_id
+        self.root = Path(constants.HF_HUB_CACHE).absolute()
+        self._folder = self.root / f"models--{model_id.replace('/', '--')}"
+
+    def snapshot(self, commit: str) -> Path:
+        return self._folder / "snapshots" / commit
+
+    def commit_of(self, revision: str) -> str | None:
+        reference = self._folder / "refs" / revision
+        commit = reference.read_text(errors="replace").strip() if reference.is_file() else revision
+        return commit if _COMMIT.fullmatch(commit) else None
+
+    def missing_files(self, commit: str) -> list[str]:
+        """An optional file counts unless the hub is known to lack it: without it the model could behave differently."""
+        snapshot = self.snapshot(commit)
+        needed = [layout.CONFIG, *(file for file in layout.OPTIONAL_FILES if not self._known_absent(commit, file))]
+        if (snapshot / layout.INDEX).is_file() and not (snapshot / layout.SINGLE_FILE).is_file():
+            needed += layout.weight_files(snapshot, layout.INDEX)
+        else:
+            needed.append(layout.INDEX if self._known_absent(commit, layout.SINGLE_FILE) else layout.SINGLE_FILE)
+        return [file for file in needed if not (snapshot / file).is_file()]
+
+    def record_absent(self, commit: str, file: str) -> None:
+        marker = self._folder / ".no_exist" / commit / file
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+
+    def record_commit(self, revision: str, commit: str) -> None:
+        if self.commit_of(revision) != commit:
+            reference = self._folder / "refs" / revision
+            reference.parent.mkdir(parents=True, exist_ok=True)
+            draft = self._folder / f"{uuid.uuid4().hex}.incomplete"
+            draft.write_text(commit)
+            draft.replace(reference)
+
+    def _known_absent(self, commit: str, file: str) -> bool:
+        if (self._folder / ".no_exist" / commit / file).exists():
+            return True
+        try:  # huggingface_hub's snapshot_download leaves a listing instead of markers
+            listing = read_json_object(self._folder / "trees" / f"{commit}.json").get("files")
+        except (CheckpointError, OSError):
+            return False
+        return isinstance(listing, dict) and layout.CONFIG in listing and file not in listing

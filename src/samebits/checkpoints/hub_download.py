@@ -1,0 +1,69 @@
+"""Downloads the files that a model needs. huggingface_hub draws the progress bars, on stderr."""
+
+import sys
+
+import huggingface_hub
+from huggingface_hub import constants, errors
+
+from samebits.checkpoints import layout
+from samebits.checkpoints.hub_cache import HubCache
+from samebits.errors import CheckpointError
+
+_LISTING_TIMEOUT_SECONDS = 30
+
+
+def download(cache: HubCache, revision: str) -> str:
+    """Fetches what the cache lacks and returns the commit."""
+    try:
+        return _download(cache, revision)
+    except CheckpointError:
+        raise
+    except Exception as error:  # the HTTP and Xet clients share no base class, and change between releases
+        raise CheckpointError(_explain(error, cache, revision)) from error
+
+
+def _download(cache: HubCache, revision: str) -> str:
+    model_id = cache.model_id
+    # An interrupted download goes on at its own commit, even if the branch has moved since.
+    started = cache.commit_of(revision)
+    info = huggingface_hub.model_info(model_id, revision=started or revision, timeout=_LISTING_TIMEOUT_SECONDS)
+    commit, listed = str(info.sha), {sibling.rfilename for sibling in info.siblings or []}
+    entry = layout.choose_weights(model_id, listed)
+    snapshot = cache.snapshot(commit)
+
+    def fetch(files: list[str]) -> None:
+        if absent := [file for file in files if file not in listed]:
+            raise CheckpointError(f"{model_id} has no {absent[0]} at revision {revision}")
+        for file in files:
+            huggingface_hub.hf_hub_download(model_id, file, revision=commit, cache_dir=cache.root)
+
+    fetch([layout.CONFIG])
+    cache.record_commit(revision, commit)
+    for file in {*layout.OPTIONAL_FILES, layout.SINGLE_FILE} - listed:
+        cache.record_absent(commit, file)
+    if cache.missing_files(commit):
+        print(f"Downloading {model_id} to {cache.root}", file=sys.stderr)
+    fetch([file for file in (*layout.OPTIONAL_FILES, entry) if file in listed])
+    if entry == layout.INDEX:
+        fetch(layout.weight_files(snapshot, entry))
+    return commit
+
+
+def _explain(error: Exception, cache: HubCache, revision: str) -> str:
+    model_id = cache.model_id
+    if isinstance(error, errors.GatedRepoError):
+        return f"{model_id} is gated: ask for access at {constants.ENDPOINT}/{model_id}, then run `hf auth login`"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"{model_id} has no revision {revision!r}"
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+        return f"{model_id} is neither a folder nor a model on the hub (for a private one, run `hf auth login`)"
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        cause = "HF_HUB_OFFLINE is set"
+    elif isinstance(error, errors.HfHubHTTPError):
+        cause = f"the hub answered {error.response.status_code}"
+    else:
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+    commit = cache.commit_of(revision)
+    if commit and cache.snapshot(commit).is_dir() and (missing := cache.missing_files(commit)):
+        return f"{cache.snapshot(commit)} lacks {missing[0]}, and the download cannot be resumed: {cause}"
+    return f"{model_id} is not a folder, is not in the cache and cannot be downloaded: {cause}"

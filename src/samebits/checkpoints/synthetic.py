@@ -1,0 +1,59 @@
+"""Pseudo-random weights for self-checks, tests and benchmarks.
+
+Each value is an integer hash of the seed, the tensor's name and its index, so it is the same on every machine and
+in every release of NumPy. Shipped digests depend on these values.
+"""
+
+import hashlib
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from samebits.errors import InputError
+from samebits.tensors import FLOAT_TYPES, Tensor
+
+_VALUES_AT_ONCE = 1 << 15  # keeps the 64-bit temporaries in cache
+_NOISE_DEVIATION = 37837  # of the sum of four uniform 16-bit integers
+
+
+def synthetic_tensors(shapes: dict[str, tuple[int, ...]], seed: int = 0, dtype: str = "bfloat16") -> dict[str, Tensor]:
+    """Matrices are large enough that position and attention move the logits. Gains are near 1 and biases near 0."""
+    if dtype not in FLOAT_TYPES:
+        raise InputError(f"dtype must be one of {', '.join(FLOAT_TYPES)}, not {dtype!r}")
+    tensors: dict[str, Tensor] = {}
+    for name, shape in shapes.items():
+        key = int.from_bytes(hashlib.sha256(f"{seed}:{name}".encode()).digest()[:8], "little")
+        mean = 0.0 if len(shape) > 1 or name.endswith(".bias") else 1.0
+        deviation = 1.5 / math.sqrt(shape[-1]) if len(shape) > 1 else 0.1
+        tensors[name] = SyntheticTensor(tuple(shape), FLOAT_TYPES[dtype], key, mean, deviation)
+    return tensors
+
+
+@dataclass(frozen=True)
+class SyntheticTensor:
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    key: int
+    mean: float
+    deviation: float
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        start, stop, _ = slice(start, stop).indices(self.shape[0])
+        rows = np.empty((max(stop - start, 0), *self.shape[1:]), self.dtype)
+        values, first = rows.reshape(-1), start * math.prod(self.shape[1:])
+        scale = np.float32(self.deviation / _NOISE_DEVIATION)
+        for done in range(0, values.size, _VALUES_AT_ONCE):
+            piece = values[done : done + _VALUES_AT_ONCE]
+            indices = np.arange(first + done, first + done + piece.size, dtype=np.uint64)
+            piece[:] = _noise(self.key, indices) * scale + np.float32(self.mean)
+        return rows
+
+
+def _noise(key: int, indices: np.ndarray) -> np.ndarray:
+    """Bell-shaped whole numbers around zero: the four quarters of a SplitMix64 output, added up."""
+    bits = indices * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
+    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
+    quarters = (bits ^ (bits >> 31)).view(np.uint16).reshape(-1, 4).astype(np.int32)
+    return (quarters[:, 0] + quarters[:, 1] + quarters[:, 2] + quarters[:, 3] - 2 * 0xFFFF).astype(np.float32)

@@ -1,0 +1,42 @@
+"""Gathers a model's tensors from one file or from shards."""
+
+from pathlib import Path
+
+from samebits.checkpoints import layout
+from samebits.checkpoints.safetensors_file import read_safetensors
+from samebits.errors import CheckpointError
+from samebits.tensors import Tensor
+
+_ROWS_COMPARED_AT_ONCE = 512
+
+
+def read_weights(folder: Path, entry: str) -> dict[str, Tensor]:
+    if entry != layout.INDEX:
+        return read_safetensors(folder / entry)
+    index = layout.read_index(folder / entry)
+    shards = {shard: read_safetensors(folder / shard) for shard in sorted(set(index.values()))}
+    # Tensors that the index leaves out are kept too, so that none is ignored unseen.
+    tensors = {name: tensor for shard in shards.values() for name, tensor in shard.items()}
+    for name, shard in index.items():
+        if name not in shards[shard]:
+            raise CheckpointError(f"{folder / shard} lacks tensor {name}, which {entry} places there")
+        tensors[name] = shards[shard][name]
+    return tensors
+
+
+def without_repeated_head(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Drops a head that only repeats the embedding. One that differs stays and is used, as in transformers."""
+    head, embedding = tensors.get("lm_head.weight"), tensors.get("model.embed_tokens.weight")
+    if head is None or embedding is None or not _equal_matrices(head, embedding):
+        return tensors
+    return {name: tensor for name, tensor in tensors.items() if tensor is not head}
+
+
+def _equal_matrices(a: Tensor, b: Tensor) -> bool:
+    if len(a.shape) != 2 or a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    for start in range(0, a.shape[0], _ROWS_COMPARED_AT_ONCE):
+        stop = min(start + _ROWS_COMPARED_AT_ONCE, a.shape[0])
+        if a.read(start, stop).tobytes() != b.read(start, stop).tobytes():
+            return False
+    return True
