@@ -6,7 +6,7 @@ import mmap
 import os
 import platform
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -84,6 +84,22 @@ def yield_address() -> int:
     else:
         function = ctypes.CDLL(None).sched_yield
     return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def after_fork(action: Callable[[], None]) -> None:
+    """Runs `action` in every child that this process forks."""
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=action)
+
+
+def arm_has_dot_product() -> bool:
+    """Asks the system, since LLVM does not report this feature on all of them."""
+    if sys.platform == "win32":
+        return bool(ctypes.windll.kernel32.IsProcessorFeaturePresent(43))  # PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE
+    elif sys.platform == "darwin":
+        return any(_sysctl("hw.optional.arm.FEAT_DotProd"))
+    else:
+        return bool(ctypes.CDLL(None).getauxval(16) & 1 << 20)  # AT_HWCAP and HWCAP_ASIMDDP
 
 
 def cpu_name() -> str:

@@ -4,6 +4,7 @@ from samebits.errors import CheckpointError
 from samebits.program import ops
 
 MAX_HEAD_SIZE = 256  # a query-key product is one block of the canonical order
+MAX_GROUP = 128  # query heads that share one key head
 
 
 class ProgramBuilder:
@@ -58,6 +59,8 @@ class ProgramBuilder:
     def attention(self, queries: str, keys: str, values: str, head_size: int, scale: float, target: str) -> str:
         if head_size > MAX_HEAD_SIZE:
             raise CheckpointError(f"head size {head_size} is over the supported {MAX_HEAD_SIZE}")
+        if self._widths[queries] > MAX_GROUP * self._widths[keys]:
+            raise CheckpointError(f"more than {MAX_GROUP} query heads for each key head are not supported")
         op = ops.Attention(queries, keys, values, len(self._states), scale, target)
         self._states.append(ops.KeyValueState(self._widths[keys] // head_size, head_size))
         self._append(op, [queries, keys, values], {target: self._widths[queries]})

@@ -1,0 +1,1 @@
+"""Backends run Programs. `reference` is the specification, and every other gives its bits."""

@@ -1,0 +1,42 @@
+"""Memory for a Program's activations. It is reserved for the widest pass, and costs nothing until touched."""
+
+import numpy as np
+
+from samebits import system
+from samebits.backends.cpu.formats import PANEL
+from samebits.backends.cpu.records import Buffer
+from samebits.backends.interface import Plan
+from samebits.native.lanes import CACHE_LINE, ceil_div
+from samebits.numerics.order import BLOCK, CHAINS
+from samebits.program import ops
+
+
+class Buffers:
+    def __init__(self, plan: Plan, max_rows: int) -> None:
+        program = plan.program
+        self.arrays: dict[str, np.ndarray] = {}
+        self._records: dict[str, Buffer] = {}
+        self.logits = next(op.source for op in program.ops if isinstance(op, ops.LogSumExp))
+        # The targets of one Linear lie side by side, as its matrices do.
+        linears = [op for op in program.ops if isinstance(op, ops.Linear)]
+        for names in dict.fromkeys([*(op.targets for op in linears), *((name,) for name in program.widths)]):
+            if names[0] not in self.arrays:
+                rows = min(max_rows, plan.max_wanted) if self.logits in names else max_rows
+                self._allocate({name: program.widths[name] for name in names}, rows)
+        self._allocate({"summary": 3}, max_rows)
+        widest = max(program.widths[op.source] for op in linears)
+        self.matmul_inputs = system.allocate(4 * max_rows * ceil_div(widest, BLOCK) * BLOCK)
+
+    def __getitem__(self, name: str) -> int:
+        """The address of the Buffer record."""
+        return self._records[name].address
+
+    def _allocate(self, widths: dict[str, int], rows: int) -> None:
+        rooms = [4 * ceil_div(width, PANEL) * PANEL for width in widths.values()]
+        stride = sum(rooms) + CACHE_LINE  # an odd number of lines, so that rows do not compete for cache sets
+        memory = system.allocate(rows * stride + 4 * CHAINS)  # masked reads may run past the last row
+        table, offset = memory[: rows * stride].reshape(rows, stride), 0
+        for (name, width), room in zip(widths.items(), rooms, strict=True):
+            self.arrays[name] = table[:, offset : offset + 4 * width].view(np.float32)
+            self._records[name] = Buffer(memory.ctypes.data + offset, stride, width)
+            offset += room

@@ -1,0 +1,45 @@
+"""Kernels that put a matrix into its format's layout, and read it back."""
+
+from samebits.backends.cpu.formats import FORMATS, PANEL, SQUARE_ROW_BYTES
+from samebits.backends.cpu.matmul import MatMul
+from samebits.backends.cpu.records import KERNEL, row_of, row_record
+from samebits.native.control import Module, cases, loop
+from samebits.native.lanes import load_floats, transpose
+from samebits.native.values import F32, I64, POINTER, Value
+from samebits.numerics.order import GROUP
+from samebits.tensors import FLOAT_TYPES
+
+SQUARE_BYTES = GROUP * SQUARE_ROW_BYTES
+SOURCE_TYPES = list(FLOAT_TYPES.values())
+
+
+def define_packing(module: Module, format_name: str) -> None:
+    layout, lanes = FORMATS[format_name], module.isa.lanes
+    encode = module.function(POINTER, POINTER)(layout.encode)
+    decode = module.function(POINTER, POINTER)(layout.decode)
+
+    @module.function(POINTER, I64, I64, I64, POINTER, POINTER)
+    def pack(source: Value, source_type: Value, panels: Value, groups: Value, target: Value, square: Value) -> None:
+        """`source` is row-major, in whole panels and groups."""
+        for panel in loop(0, panels):
+            for group in loop(0, groups):
+                for index in cases(source_type, range(len(SOURCE_TYPES))):
+                    dtype = SOURCE_TYPES[index]
+                    stride = groups * (GROUP * dtype.itemsize)
+                    for column in loop(0, PANEL, lanes):
+                        for k in loop(0, GROUP, lanes):
+                            corner = source + (panel * PANEL + column) * stride + (group * GROUP + k) * dtype.itemsize
+                            rows = [load_floats(corner + i * stride, dtype.name, lanes) for i in range(lanes)]
+                            for i, line in enumerate(transpose(rows)):
+                                (square + (k + i) * SQUARE_ROW_BYTES + 4 * column).store(line)
+                encode(square, target + (panel * groups + group) * layout.group_bytes)
+
+    @module.function(*KERNEL)
+    def embed(arguments: Value, this_pass: Value, row: Value, square: Value) -> None:
+        """Reads the packed matrix, so that a tied head needs no second copy."""
+        op, token = MatMul.at(arguments), row_record(this_pass, row).token
+        target = row_of(op.target, row)
+        for group in loop(0, op.groups):
+            decode(op.weights + (token // PANEL * op.groups + group) * layout.group_bytes, square)
+            for k in loop(0, GROUP):
+                (target + 4 * (group * GROUP + k)).store((square + k * SQUARE_ROW_BYTES + token % PANEL * 4).load(F32))
