@@ -1,0 +1,51 @@
+"""LLM inference in which the model, the input and the seed decide the output, bit for bit."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from samebits.errors import CheckpointError, InputError, MemoryLimitError, NonFiniteError, SamebitsError
+
+if TYPE_CHECKING:
+    from samebits.api.cursor import Cursor
+    from samebits.api.generating import Stream
+    from samebits.api.loading import load
+    from samebits.api.model import Model
+    from samebits.api.results import Output, Score
+    from samebits.engine.generation import Piece
+
+__version__ = "0.1.0"
+__all__ = [
+    "CheckpointError",
+    "Cursor",
+    "InputError",
+    "MemoryLimitError",
+    "Model",
+    "NonFiniteError",
+    "Output",
+    "Piece",
+    "SamebitsError",
+    "Score",
+    "Stream",
+    "load",
+]
+
+# Imported on first use, so that `samebits --help` does not wait for NumPy and LLVM.
+_HOMES = {
+    "Cursor": "api.cursor",
+    "Model": "api.model",
+    "Output": "api.results",
+    "Piece": "engine.generation",
+    "Score": "api.results",
+    "Stream": "api.generating",
+    "load": "api.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'samebits' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"samebits.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -4,6 +4,8 @@
 class SamebitsError(Exception):
     """Base of every error that a user can cause."""
 
+    results: list | None = None  # when some inputs of a list fail: the others' results, with None for those
+
 
 class InputError(SamebitsError, ValueError):
     """A prompt, message or option cannot be used."""

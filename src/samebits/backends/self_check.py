@@ -9,7 +9,7 @@ from samebits.backends import probe
 from samebits.backends.cpu.backend import CpuBackend
 from samebits.backends.cpu.workers import Workers
 from samebits.backends.interface import Plan
-from samebits.native.isa import Isa, available_isas
+from samebits.native.isa import Isa
 
 
 @functools.cache
@@ -21,9 +21,8 @@ def faulty_op(isa: Isa, format_name: str, kv_dtype: str) -> str | None:
     return next((op for (op, found), expected in pairs if found != expected), None)
 
 
-def proven_isa(plan: Plan, candidates: list[Isa] | None = None) -> Isa | None:
-    """The fastest instruction set whose kernels for this plan are right, if there is one."""
-    candidates = candidates or available_isas()
+def proven_isa(plan: Plan, candidates: list[Isa]) -> Isa | None:
+    """The first instruction set whose kernels for this plan are right, if there is one."""
     for isa, fallback in zip(candidates, [*(isa.name for isa in candidates[1:]), "the slow reference"], strict=True):
         faults = ((name, faulty_op(isa, name, plan.kv_dtype)) for name in sorted(set(plan.formats.values())))
         fault = next((f"{op} with {name} weights" for name, op in faults if op), None)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from samebits.errors import InputError
+from samebits.numerics.functions import random_bits
 from samebits.tensors import FLOAT_TYPES, Tensor
 
 _VALUES_AT_ONCE = 1 << 15  # keeps the 64-bit temporaries in cache
@@ -52,8 +53,5 @@ class SyntheticTensor:
 
 def _noise(key: int, indices: np.ndarray) -> np.ndarray:
     """Bell-shaped whole numbers around zero: the four quarters of a SplitMix64 output, added up."""
-    bits = indices * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
-    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
-    quarters = (bits ^ (bits >> 31)).view(np.uint16).reshape(-1, 4).astype(np.int32)
+    quarters = random_bits(key, indices).view(np.uint16).reshape(-1, 4).astype(np.int32)
     return (quarters[:, 0] + quarters[:, 1] + quarters[:, 2] + quarters[:, 3] - 2 * 0xFFFF).astype(np.float32)

@@ -9,6 +9,8 @@ from samebits.models.unsupported import refuse_unsupported, refuse_windows
 from samebits.program import Program, ProgramBuilder
 from samebits.program.builder import MAX_HEAD_SIZE
 
+_VOCABULARY_MODULES = ("model.embed_tokens", "lm_head")
+
 
 def build(config: Config, tensor_names: Collection[str]) -> Program:
     refuse_unsupported(config)
@@ -58,7 +60,8 @@ def build(config: Config, tensor_names: Collection[str]) -> Program:
 
     normed = b.rms_norm(x, "model.norm.weight", epsilon, "normed")
     b.tap(normed)
-    return b.finish(normed, head)
+    tied = {f"{module}.weight": f"{head}.weight" for module in _VOCABULARY_MODULES if module not in (embedding, head)}
+    return b.finish(normed, head, aliases=tied)
 
 
 def _read_heads(config: Config, width: int) -> tuple[int, int, int]:
@@ -74,7 +77,7 @@ def _read_heads(config: Config, width: int) -> tuple[int, int, int]:
 
 def _vocabulary_modules(config: Config, tensor_names: Collection[str]) -> tuple[str, str]:
     """As in transformers, a tied model may store either matrix, and one that stores both uses both."""
-    modules = ("model.embed_tokens", "lm_head")
+    modules = _VOCABULARY_MODULES
     if not config.flag("tie_word_embeddings", False):
         return modules
     stored = [module for module in modules if f"{module}.weight" in tensor_names] or [modules[0]]

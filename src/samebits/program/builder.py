@@ -72,7 +72,7 @@ class ProgramBuilder:
         self._append(ops.Tap(source, self._taps), [source], {})
         self._taps += 1
 
-    def finish(self, source: str, head: str) -> ops.Program:
+    def finish(self, source: str, head: str, aliases: dict[str, str] | None = None) -> ops.Program:
         """Applies the output head, the module `head`, and returns the Program."""
         (logits,) = self.linear(source, logits=(head, self._vocabulary))
         self._append(ops.LogSumExp(logits), [logits], {})
@@ -83,6 +83,7 @@ class ProgramBuilder:
             shapes=self._shapes,
             states=tuple(self._states),
             vocabulary_matrices=frozenset({*self._vocabulary_matrices, f"{head}.weight"}),
+            aliases=aliases or {},
             vocabulary=self._vocabulary,
             context=self._context,
         )

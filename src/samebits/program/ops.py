@@ -1,6 +1,7 @@
 """The kinds of op. A buffer holds one float32 row per token; docs/numerics.md gives each op's arithmetic."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,7 @@ class Program:
     shapes: dict[str, tuple[int, ...]]  # of each weight; a matrix is [outputs, inputs]
     states: tuple[KeyValueState, ...]
     vocabulary_matrices: frozenset[str]  # the embedding and the head
+    aliases: dict[str, str]  # other names for tied weights
     vocabulary: int
     context: int
 
@@ -116,6 +118,10 @@ class Program:
     def matrices(self) -> list[str]:
         return [name for name, shape in self.shapes.items() if len(shape) == 2]
 
-    @property
+    @cached_property
     def taps(self) -> list[Tap]:
         return [op for op in self.ops if isinstance(op, Tap)]
+
+    @property
+    def hidden_width(self) -> int:
+        return self.widths[self.taps[0].source]

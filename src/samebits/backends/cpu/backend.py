@@ -28,7 +28,7 @@ _POOL_SLACK = 4096  # vectors of values may read past a head that no vector widt
 
 class CpuBackend:
     def __init__(self, plan: Plan, isa: Isa, workers: Workers, max_rows: int, pages: int, compile: bool = True) -> None:
-        self.name, self.plan = isa.name, plan
+        self.name, self.plan = f"cpu:{isa.name}", plan
         self.trace: list[tuple[str, int, int, int]] | None = None  # if a list, gets (op, rows, start, end) in ns
         self._workers, self._compile = workers, compile
         program = plan.program
@@ -40,7 +40,6 @@ class CpuBackend:
         group = max(program.widths[op.queries] // program.widths[op.keys] for op in attentions)
         self._run_rows = min(_RUN_ROWS, MAX_QUERIES // group)
         self._logits, self._summary = self._buffers.arrays[self._buffers.logits], self._buffers.arrays["summary"]
-        self._tap_shape = (len(program.taps), max(program.widths[tap.source] for tap in program.taps))
         sampling = load_library(define_sampling, isa)
         self._exp, self._gumbel_argmax = sampling.function("exp", 3), sampling.function("gumbel_argmax", 4)
 
@@ -51,7 +50,7 @@ class CpuBackend:
         this_pass, tables = self._describe(spans)
         wanted, taps = this_pass.wanted, None
         if hidden:
-            taps = np.zeros((self._tap_shape[0], wanted, self._tap_shape[1]), np.float32)
+            taps = np.zeros((len(self.plan.program.taps), wanted, self.plan.program.hidden_width), np.float32)
             this_pass.hidden, this_pass.taps_on = taps.ctypes.data, 1
         stages, labels = ctypes.addressof(self._lowering.stages), self._lowering.labels
         if self._compile and self.trace is None:

@@ -6,7 +6,6 @@ from samebits.native.isa import Isa
 from samebits.native.lanes import where
 from samebits.native.values import I8, I16, I32, Value, constant, current_isa, intrinsic, vector
 
-
 _SDOT = "llvm.aarch64.neon.sdot.v4i32.v16i8"
 
 

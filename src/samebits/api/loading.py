@@ -1,0 +1,84 @@
+"""`samebits.load`."""
+
+import inspect
+import os
+from typing import Any
+
+from samebits import system
+from samebits.api import checks, memory, options
+from samebits.api.model import Model
+from samebits.api.runtime import Runtime
+from samebits.api.source import Source, open_source
+from samebits.api.weights import choose_formats, write_weights
+from samebits.backends.choice import devices, open_backend
+from samebits.backends.cpu.workers import Workers
+from samebits.backends.interface import KV_DTYPES, Plan
+from samebits.engine.engine import Engine
+from samebits.engine.scheduler import Limits, Scheduler
+from samebits.engine.settings import Settings
+from samebits.errors import CheckpointError
+from samebits.native.float_mode import standard_floats
+from samebits.numerics.quantize import QUANTIZERS
+
+_OTHER_SPELLINGS = {
+    **dict.fromkeys(["load_in_8bit", "load_in_4bit", "quantization", "dtype", "torch_dtype"], "quantize"),
+    **dict.fromkeys(["n_threads", "num_threads"], "threads"),
+    "device_map": "device",
+    "use_cache": "cache",
+}
+
+
+@standard_floats()
+def load(
+    model: str | os.PathLike[str] | Source,
+    *,
+    revision: str | None = None,
+    quantize: str | None = None,
+    kv_dtype: str = "float16",
+    generation_config: bool = True,
+    expect_fingerprint: str | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    compile: bool = True,
+    cache: bool = True,
+    prefix_cache: bool = True,
+    chunk_size: int | None = None,
+    max_batch: int | None = None,
+    cache_memory: int | str | None = None,
+    draft: Any = None,
+    **unknown: Any,
+) -> Model:
+    """Loads a hub id, a folder or a file. No option from `device` on can change a bit of any result."""
+    checks.known_names(unknown, list(inspect.signature(load).parameters)[1:-1], _OTHER_SPELLINGS)
+    checks.choice("quantize", quantize, [None, *QUANTIZERS])
+    checks.choice("kv_dtype", kv_dtype, KV_DTYPES)
+    checks.choice("device", device, devices())
+    switches = {
+        "generation_config": generation_config,
+        "compile": compile,
+        "cache": cache,
+        "prefix_cache": prefix_cache,
+    }
+    for name, value in switches.items():
+        checks.flag(name, value)
+    threads = system.usable_cores() if threads is None else checks.integer("threads", threads, 1, 1024)
+    chunk_size = 512 if chunk_size is None else checks.integer("chunk_size", chunk_size, 1, 1 << 14)
+    max_batch = 64 if max_batch is None else checks.integer("max_batch", max_batch, 1, 1 << 12)
+    cache_bytes = None if cache_memory is None else memory.read_size("cache_memory", cache_memory)
+
+    source = model if isinstance(model, Source) else open_source(model, revision)
+    defaults = options.checkpoint_defaults(source.generation_config) if generation_config else Settings()
+    tensors = {name: source.tensors[name] for name in source.program.shapes}
+    dtypes = {name: tensor.dtype for name, tensor in tensors.items()}
+    plan = Plan(source.program, choose_formats(source.program, dtypes, quantize), kv_dtype)
+    pages = memory.page_budget(plan, memory.spare_memory(plan, dtypes, source.name), cache_bytes, max_batch)
+    limits = Limits(chunk_size, max_batch, *pages, cache, prefix_cache)
+
+    workers = Workers(threads)
+    backend = open_backend(plan, device, workers, limits.max_rows, limits.pages, compile)
+    digests = write_weights(backend, tensors, threads)
+    engine = Engine(lambda: Scheduler(backend, limits), workers.close)
+    runtime = Runtime(backend, engine, source.tokenizer, defaults, source.end_ids, threads, dtypes, digests)
+    if expect_fingerprint is not None and (found := runtime.fingerprint()) != expect_fingerprint:
+        raise CheckpointError(f"{source.name} has fingerprint {found}, not the expected {expect_fingerprint}")
+    return Model(source.name, source.revision, runtime)

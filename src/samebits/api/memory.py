@@ -1,0 +1,65 @@
+"""Decides, before anything is loaded, whether a model fits and how much room its keys and values get."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from samebits import system
+from samebits.api import checks
+from samebits.api.weights import choose_formats
+from samebits.backends.cpu.weights import weight_bytes
+from samebits.backends.interface import Plan
+from samebits.engine.state import SPARE_PAGES, pages_for
+from samebits.errors import InputError, MemoryLimitError
+from samebits.numerics.quantize import QUANTIZERS
+
+_WORKING_BYTES = 200 << 20  # activations, logits and loading
+_IDLE_BYTES = 512 << 20  # of prefixes kept by default
+
+
+def describe(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.3g} MB"
+
+
+def read_size(name: str, value: Any) -> int:
+    """Bytes, or text such as "2GB" or "512 MiB"."""
+    if not isinstance(value, str):
+        return checks.integer(name, value, 1, 1 << 60)
+    match = re.fullmatch(r"\s*(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", value, re.IGNORECASE)
+    if not match:
+        raise InputError(f'{name} must be a number of bytes or a size such as "2GB", not {value!r}')
+    power = " kmgt".index((match[2] or " ").lower())
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+def spare_memory(plan: Plan, dtypes: Mapping[str, np.dtype], name: str) -> int:
+    """What is left once the model is loaded."""
+    available = system.available_memory()
+
+    def needed(plan: Plan) -> int:
+        return weight_bytes(plan) + (1 + SPARE_PAGES) * plan.page_bytes + _WORKING_BYTES
+
+    if needed(plan) <= available:
+        return available - weight_bytes(plan) - _WORKING_BYTES
+    sizes = {mode: needed(replace(plan, formats=choose_formats(plan.program, dtypes, mode))) for mode in QUANTIZERS}
+    fitting = [f'quantize="{mode}" would fit, at {describe(size)}' for mode, size in sizes.items() if size <= available]
+    advice = fitting[0] if fitting else f"even int4 needs {describe(sizes['int4'])}"
+    raise MemoryLimitError(f"{name} needs {describe(needed(plan))}, but {describe(available)} is available; {advice}")
+
+
+def page_budget(plan: Plan, spare: int, cache_memory: int | None, max_batch: int) -> tuple[int, int]:
+    """How many pages there are, and how many may stay idle for their prefixes. Pages cost nothing until used."""
+    fewest, whole_context = 1 + SPARE_PAGES, pages_for(plan.program.context) + SPARE_PAGES
+    if cache_memory is None:
+        idle = _IDLE_BYTES // plan.page_bytes
+        # Half of what is spare, or most of it if one full context needs that.
+        room = max(spare // 2 // plan.page_bytes, min(whole_context, spare * 9 // 10 // plan.page_bytes), fewest)
+        return min(room, max_batch * whole_context + idle), idle
+    if cache_memory < fewest * plan.page_bytes:
+        raise MemoryLimitError(f"cache_memory is {cache_memory:,} bytes; this model needs {fewest * plan.page_bytes:,}")
+    if cache_memory > spare:
+        raise MemoryLimitError(f"cache_memory is {describe(cache_memory)}, but the model leaves {describe(spare)}")
+    return cache_memory // plan.page_bytes, cache_memory // plan.page_bytes

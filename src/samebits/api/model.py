@@ -1,0 +1,133 @@
+"""A loaded model. Every method may be called from several threads at once."""
+
+import datetime
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from samebits import system
+from samebits.api import checks, generating, scoring, weights
+from samebits.api.cursor import Cursor
+from samebits.api.memory import describe
+from samebits.api.runtime import Runtime
+from samebits.backends.interface import PassResult
+from samebits.engine.jobs import ReadJob
+from samebits.errors import MemoryLimitError, SamebitsError
+from samebits.native.float_mode import standard_floats
+
+
+class Model:
+    def __init__(self, name: str, revision: str | None, runtime: Runtime) -> None:
+        self.name, self.revision, self.device = name, revision, runtime.backend.name
+        self.context_length, self.vocabulary_size = runtime.program.context, runtime.program.vocabulary
+        self.end_token_ids = runtime.end_ids
+        self._runtime: Runtime | None = runtime
+        self._stop = weakref.finalize(self, runtime.engine.close)
+
+    @property
+    def runtime(self) -> Runtime:
+        """The working parts, for samebits' own commands. Not a stable interface."""
+        if self._runtime is None:
+            raise SamebitsError("the model is closed")
+        return self._runtime
+
+    @property
+    @standard_floats()
+    def fingerprint(self) -> str:
+        return self.runtime.fingerprint()
+
+    def encode(self, text: str, bos: bool | Literal["auto"] = "auto") -> list[int]:
+        return self.runtime.tokenizer.encode(text, bos)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.runtime.tokenizer.decode(self.runtime.ids("ids", ids))
+
+    @standard_floats()
+    def generate(self, prompt: Any, **options: Any) -> Any:
+        """Continues a text or a list of ids, giving an Output. A list of prompts gives a list, as does n > 1."""
+        runtime, (prompts, many) = self.runtime, checks.one_or_many(prompt)
+        names = [f"prompt {index}" for index in range(len(prompts))] if many else ["the prompt"]
+        ids = [
+            runtime.ids(name, self.encode(runtime.text(name, item)) if isinstance(item, str) else item)
+            for name, item in zip(names, prompts, strict=True)
+        ]
+        return generating.generate(self, runtime, ids, many, False, options)
+
+    @standard_floats()
+    def chat(
+        self,
+        messages: Any,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        date: datetime.date | str | None = None,
+        template_kwargs: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Any:
+        """Replies to a list of messages, or to one question. A list of conversations gives a list."""
+        runtime, (conversations, many) = self.runtime, checks.one_or_many(messages)
+        for conversation in conversations:
+            runtime.text("the conversation", str(conversation))
+        encoded = [runtime.tokenizer.encode_chat(each, tools, date, template_kwargs) for each in conversations]
+        return generating.generate(
+            self, runtime, [runtime.ids("the chat", ids) for ids in encoded], many, True, options
+        )
+
+    @standard_floats()
+    def score(self, text: Any, context: Any = None, bos: bool | Literal["auto"] = "auto", top_logprobs: int = 0) -> Any:
+        """The log-prob of each token of a text or a list of ids, as a Score. A list of them gives a list."""
+        return scoring.score(self.runtime, text, context, bos, top_logprobs)
+
+    def logits(self, ids: Sequence[int]) -> np.ndarray:
+        """float32 [len(ids), vocabulary]"""
+        return self._read_all(ids, (self.vocabulary_size,), hidden=False)
+
+    def hidden_states(self, ids: Sequence[int]) -> np.ndarray:
+        """float32 [layers + 1, len(ids), width]: the embeddings, then each layer's output, the last one normalised."""
+        program = self.runtime.program
+        return self._read_all(ids, (len(program.taps), program.hidden_width), hidden=True)
+
+    def cursor(self) -> Cursor:
+        return Cursor(lambda: self.runtime)
+
+    @standard_floats()
+    def update_weights(self, named_arrays: Any) -> None:
+        """Replaces weights in place, by their checkpoint names. Earlier requests finish on the old weights."""
+        runtime = self.runtime
+        tensors = weights.checked_updates(named_arrays, runtime.program, runtime.dtypes)
+
+        def change() -> None:
+            runtime.digests = runtime.digests | weights.write_weights(runtime.backend, tensors, runtime.threads)
+
+        runtime.engine.change_model(change)
+
+    def close(self) -> None:
+        """Ends unfinished requests with an error, and gives back the threads and the memory."""
+        self._stop()
+        self._runtime = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<samebits.Model {self.name} on {self.device}>"
+
+    def _read_all(self, ids: Sequence[int], row_shape: tuple[int, ...], hidden: bool) -> np.ndarray:
+        runtime = self.runtime
+        tokens = runtime.ids("ids", ids)
+        runtime.require_fit("ids", tokens)
+        size, available = 4 * len(tokens) * int(np.prod(row_shape)), system.available_memory()
+        if size > available:
+            raise MemoryLimitError(f"the result would take {describe(size)}, but {describe(available)} is available")
+        found = np.empty((*row_shape[:-1], len(tokens), row_shape[-1]), np.float32)
+
+        def read(result: PassResult, row: int, position: int) -> None:
+            found[..., position, :] = (
+                result.hidden[:, row] if hidden and result.hidden is not None else result.logits[row]
+            )
+
+        runtime.engine.run_one(ReadJob(tokens, 0, read, wants_hidden=hidden))
+        return found

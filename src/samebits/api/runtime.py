@@ -1,0 +1,81 @@
+"""A loaded model's working parts, which the public objects share."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from samebits.api import checks
+from samebits.backends.interface import Backend
+from samebits.engine.engine import Engine
+from samebits.engine.settings import Settings
+from samebits.errors import InputError
+from samebits.numerics import NUMERICS_VERSION
+from samebits.numerics.quantize import QUANTIZERS
+from samebits.program import Program, ops
+from samebits.text import Tokenizer
+
+# Text this many times longer than the context is refused without tokenising it.
+_MOST_CHARACTERS_PER_TOKEN = 256
+
+
+@dataclass
+class Runtime:
+    backend: Backend
+    engine: Engine
+    tokenizer: Tokenizer
+    defaults: Settings
+    end_ids: frozenset[int]
+    threads: int
+    dtypes: dict[str, np.dtype]  # of each weight in the checkpoint
+    digests: dict[str, str]
+
+    @property
+    def program(self) -> Program:
+        return self.backend.plan.program
+
+    def ids(self, name: str, value: Any) -> list[int]:
+        return checks.token_ids(name, value, self.program.vocabulary)
+
+    def text(self, name: str, value: str) -> str:
+        if len(value) > _MOST_CHARACTERS_PER_TOKEN * self.program.context:
+            raise InputError(
+                f"{name} has {len(value):,} characters, far more than the context of {self.program.context:,} tokens"
+            )
+        return value
+
+    def require_fit(self, name: str, tokens: Sequence[int], room: int = 0) -> None:
+        if not tokens:
+            raise InputError(f"{name} is empty")
+        if len(tokens) + room > self.program.context:
+            reply = ", which must also hold the reply" if room else ""
+            raise InputError(f"{name} has {len(tokens):,} tokens, but the context is {self.program.context:,}{reply}")
+
+    def fingerprint(self) -> str:
+        """A hash of everything that can change an output, and of nothing else."""
+        plan, neutral = self.backend.plan, Settings()
+        modes = {name: mode for name, mode in plan.formats.items() if mode in QUANTIZERS}
+        parts = {
+            "numerics": NUMERICS_VERSION,
+            "ops": [_describe(op) for op in plan.program.ops if not isinstance(op, ops.Select | ops.Tap)],
+            "context": plan.program.context,
+            "states": [dataclasses.astuple(state) for state in plan.program.states],
+            "weights": {name: [plan.program.shapes[name], digest] for name, digest in self.digests.items()},
+            "quantizers": {name: [mode, QUANTIZERS[mode].version] for name, mode in modes.items()},
+            "kv_dtype": plan.kv_dtype,
+            "tokenizer": self.tokenizer.fingerprint,
+            "end_ids": sorted(self.end_ids),
+            "defaults": {name: value for name, value in vars(self.defaults).items() if value != getattr(neutral, name)},
+        }
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def _describe(op: ops.Op) -> list[Any]:
+    """Leaves out fields at their defaults, so that giving an op a new option changes no fingerprint."""
+    values = {field.name: (getattr(op, field.name), field.default) for field in dataclasses.fields(op)}
+    given = {name: value for name, (value, default) in values.items() if value != default}
+    return [type(op).__name__, {name: vars(v) if dataclasses.is_dataclass(v) else v for name, v in given.items()}]

@@ -1,0 +1,81 @@
+"""Chooses each matrix's format, and moves weights into a backend while hashing them."""
+
+import math
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from blake3 import blake3
+
+from samebits.backends.interface import Backend
+from samebits.errors import InputError
+from samebits.native.float_mode import standard_floats
+from samebits.program import Program, ops
+from samebits.tensors import FLOAT_TYPES, ArrayTensor, Tensor
+
+
+def choose_formats(program: Program, dtypes: Mapping[str, np.dtype], quantize: str | None) -> dict[str, str]:
+    if quantize:  # four bits in the embedding and the head cost much quality and save little
+        return {name: "int8" if name in program.vocabulary_matrices else quantize for name in program.matrices}
+    formats = {name: dtypes[name].name for name in program.matrices}
+    for op in program.ops:
+        if isinstance(op, ops.Linear) and len({formats[name] for name in op.matrices}) > 1:
+            formats.update(dict.fromkeys(op.matrices, "float32"))  # one product has one format, and this holds all
+    return formats
+
+
+class _Hashing:
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor, self.shape, self.dtype = tensor, tensor.shape, tensor.dtype
+        self.hash = blake3(tensor.dtype.name.encode())
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        rows = self._tensor.read(start, stop)
+        self.hash.update(rows.reshape(-1).view(np.uint8).data)
+        return rows
+
+
+def write_weights(backend: Backend, tensors: Mapping[str, Tensor], threads: int) -> dict[str, str]:
+    """Returns the digest of each tensor, taken from the very bytes that were written."""
+
+    @standard_floats()
+    def write(name: str) -> tuple[str, str]:
+        tensor = _Hashing(tensors[name])
+        backend.write_weight(name, tensor)
+        return name, tensor.hash.hexdigest()
+
+    largest_first = sorted(tensors, key=lambda name: -math.prod(tensors[name].shape))
+    with ThreadPoolExecutor(threads) as pool:
+        return dict(pool.map(write, largest_first))
+
+
+def checked_updates(named_arrays: Any, program: Program, dtypes: Mapping[str, np.dtype]) -> dict[str, Tensor]:
+    """Copies, rounded to the checkpoint's types. One bad array refuses the whole update."""
+    try:
+        arrays = dict(named_arrays)
+    except (TypeError, ValueError):
+        raise InputError("update_weights takes a mapping, or pairs, of names and arrays") from None
+    updates: dict[str, Tensor] = {}
+    for alias in arrays.keys() & program.aliases.keys():  # a state dict lists a tied matrix under both names
+        name, array = program.aliases[alias], arrays.pop(alias)
+        if not np.array_equal(_as_array(name, arrays.setdefault(name, array)), _as_array(alias, array), equal_nan=True):
+            raise InputError(f"{alias} and {name} are tied in this model, but the update gives them different values")
+    for name, given in arrays.items():
+        if name not in program.shapes:
+            raise InputError(f"the model has no weight named {name!r}")
+        array = _as_array(name, given).astype(dtypes[name])
+        if array.shape != program.shapes[name]:
+            raise InputError(f"{name} has shape {program.shapes[name]}, but the update has {array.shape}")
+        if not np.isfinite(array).all():
+            raise InputError(f"the update of {name} has values that are not finite in {dtypes[name].name}")
+        updates[name] = ArrayTensor(array)
+    return updates
+
+
+def _as_array(name: str, value: Any) -> np.ndarray:
+    if hasattr(value, "detach"):  # a PyTorch tensor, whose bfloat16 NumPy cannot take
+        value = value.detach().cpu().float().numpy()
+    if not isinstance(value, np.ndarray) or not (value.dtype.kind == "f" or value.dtype in FLOAT_TYPES.values()):
+        raise InputError(f"the update of {name} must be an array of floats")
+    return value

@@ -1,0 +1,1 @@
+"""One step loop for everything: schedule rows, run the Program, sample, commit."""

@@ -1,0 +1,53 @@
+"""Who holds each page of keys and values, and which page to hand out next."""
+
+from typing import Protocol
+
+from samebits.engine.prefixes import PrefixIndex
+
+
+class Holder(Protocol):
+    length: int
+
+
+class PagePool:
+    """A page is held, idle (kept for its prefix) or free. Free pages are reused before new memory is touched."""
+
+    def __init__(self, count: int, idle_allowance: int) -> None:
+        self.count = count
+        self.idle_allowance = idle_allowance  # beyond this many, the oldest idle page is reused instead of a new one
+        self.index = PrefixIndex()
+        self.holders: dict[int, set[Holder]] = {}
+        self.touched = 0
+        self._idle: dict[int, None] = {}  # least recently used first
+        self._free: list[int] = []
+
+    @property
+    def available(self) -> int:
+        return self.count - len(self.holders)
+
+    def take(self, holder: Holder) -> int:
+        if self._free:
+            page = self._free.pop()
+        elif self.touched < self.count and len(self._idle) <= self.idle_allowance:
+            page, self.touched = self.touched, self.touched + 1
+        else:
+            page = next(iter(self._idle))
+            self.index.withdraw(page)
+        self.hold(page, holder)
+        return page
+
+    def hold(self, page: int, holder: Holder) -> None:
+        self._idle.pop(page, None)
+        self.holders.setdefault(page, set()).add(holder)
+
+    def drop(self, page: int, holder: Holder) -> None:
+        holders = self.holders[page]
+        holders.remove(holder)
+        if holders:
+            return
+        del self.holders[page]
+        if self.index.is_worth_keeping(page):
+            self._idle[page] = None
+        else:
+            self.index.withdraw(page)
+            self._free.append(page)
