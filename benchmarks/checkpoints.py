@@ -1,0 +1,20 @@
+"""Names the benchmark's models and the peers' files for them."""
+
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+SIZES = ["360M", "1.7B"]
+
+
+def model_id(size: str) -> str:
+    return f"HuggingFaceTB/SmolLM2-{size}-Instruct"
+
+
+def checkpoint_folder(model: str) -> Path:
+    return Path(snapshot_download(model, allow_patterns=["*.json", "model*.safetensors", "merges.txt"]))
+
+
+def peer_file(models: Path, model: str, kind: str) -> Path:
+    """Where prepare.py puts `model` as `kind`, such as "Q8_0.gguf" or "ctranslate2-int8"."""
+    return models / f"{model.rpartition('/')[2]}-{kind}"

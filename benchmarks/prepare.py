@@ -1,0 +1,75 @@
+"""Writes the peers' model files with the peers' own tools. Files that exist are kept."""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import openvino_files
+from checkpoints import SIZES, checkpoint_folder, model_id, peer_file
+
+DRAFTER_SIZE = "135M"
+
+
+def run(*command: str | Path) -> None:
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+    if result.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stdout[-2000:]}")
+
+
+def write(target: Path, writer: Callable[[Path], None]) -> Path:
+    """Renames into place, so that an interrupted run leaves nothing that looks finished."""
+    if not target.exists():
+        print(f"writing {target}", file=sys.stderr)
+        with TemporaryDirectory(dir=target.parent) as scratch:
+            unfinished = Path(scratch) / target.name
+            writer(unfinished)
+            unfinished.rename(target)
+    return target
+
+
+def convert_to_gguf(source_tree: Path, model: str, target: Path) -> None:
+    converter = source_tree / "convert_hf_to_gguf.py"
+    run(sys.executable, converter, checkpoint_folder(model), "--outtype", "bf16", "--outfile", target)
+
+
+def quantize_gguf(binaries: Path, source: Path, kind: str, target: Path) -> None:
+    run(binaries / "llama-quantize", source, target, kind)
+
+
+def convert_to_ctranslate2(model: str, target: Path) -> None:
+    from ctranslate2.converters import TransformersConverter
+
+    TransformersConverter(str(checkpoint_folder(model))).convert(str(target), quantization="int8")
+
+
+def prepare(model: str, is_drafter: bool, args: argparse.Namespace) -> None:
+    file = partial(peer_file, args.models, model)
+    bf16 = write(file("BF16.gguf"), partial(convert_to_gguf, args.llama_cpp_source, model))
+    for kind in ["F16", "Q8_0", "Q4_0"]:
+        write(file(f"{kind}.gguf"), partial(quantize_gguf, args.llama_cpp_bin, bf16, kind))
+    if not is_drafter:
+        write(file("ctranslate2-int8"), partial(convert_to_ctranslate2, model))
+    convert = partial(openvino_files.convert, file("F16.gguf"), checkpoint_folder(model))
+    unquantized = write(file("openvino-16-bit"), convert)
+    for precision in ["int8"] if is_drafter else ["int8", "int4"]:
+        write(file(f"openvino-{precision}"), partial(openvino_files.compress, unquantized, precision))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--llama-cpp-source", type=Path, required=True, help="folder with convert_hf_to_gguf.py")
+    parser.add_argument("--llama-cpp-bin", type=Path, required=True, help="folder with llama-quantize")
+    parser.add_argument("--models", type=Path, required=True, help="folder to write to")
+    parser.add_argument("--sizes", nargs="+", choices=[DRAFTER_SIZE, *SIZES], default=[DRAFTER_SIZE, *SIZES])
+    args = parser.parse_args()
+    args.models.mkdir(parents=True, exist_ok=True)
+    for size in args.sizes:
+        prepare(model_id(size), size == DRAFTER_SIZE, args)
+
+
+if __name__ == "__main__":
+    main()
