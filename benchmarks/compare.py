@@ -1,0 +1,97 @@
+"""Times samebits beside llama.cpp, OpenVINO GenAI and CTranslate2, interleaved, and prints Markdown tables.
+
+Without --prompts: prefill and decode with no drafts. With it: chat replies, with each engine's drafting. Linux only.
+"""
+
+import argparse
+import json
+import os
+import sys
+from dataclasses import asdict
+from itertools import product
+from pathlib import Path
+
+import psutil
+from checkpoints import SIZES, checkpoint_folder, model_id
+from contenders import ENGINES, PRECISIONS, SAMPLED, Lineup
+from engines import Request
+from measure import CASES, CHAT, Result, measure, plain_requests
+from report import chat_report, plain_report
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", type=Path, help="folder that prepare.py wrote")
+    parser.add_argument("--llama-cpp-bin", type=Path, help="folder with llama-server, built with -DGGML_NATIVE=ON")
+    for name, choices in {"sizes": SIZES, "precisions": PRECISIONS, "engines": ENGINES, "cases": list(CASES)}.items():
+        parser.add_argument(f"--{name}", nargs="+", choices=choices, default=choices)
+    parser.add_argument("--rounds", type=positive, default=3)
+    parser.add_argument("--threads", type=positive, default=min(psutil.cpu_count(False), len(os.sched_getaffinity(0))))
+    parser.add_argument("--json", type=Path, help="also write every single timing to this file")
+    chat = parser.add_argument_group("drafting")
+    chat.add_argument("--prompts", type=Path, help='JSON lines, each with a "prompt"')
+    chat.add_argument("--every", type=positive, default=1, metavar="N", help="use only every Nth prompt")
+    chat.add_argument("--max-tokens", type=positive, default=128)
+    chat.add_argument("--draft-model", help="hub id of a drafter, given to every engine that can use one")
+    args = parser.parse_args()
+    if args.draft_model and not args.prompts:
+        parser.error("--draft-model needs --prompts")
+    if args.prompts and not args.prompts.is_file():
+        parser.error(f"{args.prompts} is not a file")
+    if args.max_tokens < 2:
+        parser.error("--max-tokens must be at least 2: decoding is timed from the first token")
+    return args
+
+
+def chat_requests(checkpoint: Path, args: argparse.Namespace) -> list[Request]:
+    """Every engine gets the same ids, so that no difference in templates reaches the timings."""
+    from transformers import AutoTokenizer  # here, because every worker imports this module
+
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint)
+    lines = [line for line in args.prompts.read_text(encoding="utf-8").split("\n") if line.strip()]
+    chats = [[{"role": "user", "content": json.loads(line)["prompt"]}] for line in lines[:: args.every]]
+    prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
+    return [Request(token_ids, args.max_tokens, ignore_eos=False) for token_ids in prompts]
+
+
+def check_digests(results: list[Result]) -> None:
+    greedy = [r for r in results if r.contender.engine == "samebits" and r.contender.label != SAMPLED]
+    for result in greedy[1:]:
+        for index, (plain, drafted) in enumerate(zip(greedy[0].replies[CHAT], result.replies[CHAT], strict=True)):
+            if plain.digest != drafted.digest:
+                sys.exit(f"{result.contender} changed the reply to prompt {index + 1}")
+
+
+def main() -> None:
+    args = parse_arguments()
+    records = []
+    for size, precision in product(args.sizes, args.precisions):
+        lineup = Lineup(
+            model_id(size), precision, args.models, args.llama_cpp_bin, bool(args.prompts), args.draft_model
+        )
+        if not (contenders := lineup.contenders(args.engines)):
+            continue
+        checkpoint = checkpoint_folder(lineup.model)
+        if args.prompts:
+            requests = {CHAT: chat_requests(checkpoint, args)}
+        else:
+            requests = {case: plain_requests(case, args.rounds) for case in args.cases}
+        print(f"### {size}, {precision}, {args.threads} threads\n", flush=True)
+        weight_bytes = sum(file.stat().st_size for file in checkpoint.glob("*.safetensors"))
+        results = measure(contenders, requests, args.threads, weight_bytes)
+        records += [{"size": size, "precision": precision, "threads": args.threads, **asdict(r)} for r in results]
+        if args.json:
+            args.json.write_text(json.dumps(records, indent=1))
+        print(*(chat_report if args.prompts else plain_report)(results), sep="\n", flush=True)
+        if args.prompts:
+            check_digests(results)
+
+
+if __name__ == "__main__":
+    main()

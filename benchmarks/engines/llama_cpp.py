@@ -1,0 +1,67 @@
+"""llama-server on loopback. Times are the server's own, so HTTP costs it nothing."""
+
+import json
+import socket
+import subprocess
+import tempfile
+import time
+import urllib.request
+from collections.abc import Sequence
+from typing import Any
+
+from . import Reply, Request
+
+HOST = "127.0.0.1"
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((HOST, 0))
+        return probe.getsockname()[1]
+
+
+class Engine:
+    def __init__(self, threads: int, server: str, file: str, options: Sequence[str]) -> None:
+        self.port = free_port()
+        self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        command = [server, "--model", file, "--host", HOST, "--port", str(self.port), "--threads", str(threads)]
+        # Without --cache-ram 0 the server copies old prompts' caches aside, which only adds time and memory here.
+        command += ["--parallel", "1", "--ctx-size", "4096", "--cache-ram", "0", "--no-webui", *options]
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            self.server = subprocess.Popen(command, stdout=log, stderr=log)
+            self.pid = self.server.pid
+            while not self.is_ready():
+                if self.server.poll() is not None:
+                    log.seek(0)
+                    raise RuntimeError(f"llama-server stopped:\n{log.read()[-2000:]}")
+                time.sleep(0.1)
+
+    def call(self, route: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
+        data = json.dumps(body).encode() if body else None
+        request = urllib.request.Request(f"http://{HOST}:{self.port}/{route}", data)
+        request.add_header("Content-Type", "application/json")
+        with self.opener.open(request) as response:
+            return json.load(response)
+
+    def is_ready(self) -> bool:
+        try:
+            return self.call("health")["status"] == "ok"
+        except OSError:
+            return False
+
+    def generate(self, request: Request) -> Reply:
+        body = {
+            "prompt": request.token_ids,
+            "n_predict": request.max_tokens,
+            "ignore_eos": request.ignore_eos,
+            "temperature": 0,
+            "top_k": 1,
+            "samplers": ["top_k"],
+            "cache_prompt": True,
+        }
+        timings = self.call("completion", body)["timings"]
+        return Reply(timings["predicted_n"], timings["prompt_ms"] / 1000, timings["predicted_ms"] / 1000)
+
+    def close(self) -> None:
+        self.server.terminate()
+        self.server.wait()

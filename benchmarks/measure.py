@@ -1,0 +1,77 @@
+"""Loads contenders and gives them turns: A B C, A B C, so that a noisy minute costs all of them alike."""
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+
+import psutil
+from engines import Reply, Request
+from worker import Contender, Worker
+
+# case: (prompt tokens, new tokens)
+CASES = {"prefill-512": (512, 1), "decode-32": (32, 33), "decode-2048": (2048, 33)}
+CHAT = "chat"
+# Ordinary tokens in any vocabulary: special ones sit at either end.
+TOKEN_RANGE = range(1000, 30000)
+
+
+@dataclass
+class Result:
+    contender: Contender
+    wave: int
+    replies: dict[str, list[Reply]] = field(default_factory=dict)
+    peak_memory_bytes: int = 0
+
+
+def random_prompt(length: int, seed: str) -> list[int]:
+    return random.Random(seed).choices(TOKEN_RANGE, k=length)
+
+
+def plain_requests(case: str, rounds: int) -> list[Request]:
+    """Prefill gets a new prompt each round, so no cache helps. Decode keeps one, so only its first round prefills."""
+    length, new_tokens = CASES[case]
+    if new_tokens == 1:
+        return [Request(random_prompt(length, f"{case} {index}"), 1) for index in range(rounds)]
+    return [Request(random_prompt(length, case), new_tokens, keep_prefix=True)] * rounds
+
+
+def load_wave(waiting: list[Contender], threads: int, weight_bytes: int, stack: ExitStack) -> Iterator[Worker]:
+    """Takes contenders off `waiting` for as long as another is likely to fit in memory."""
+    budget = psutil.virtual_memory().available
+    workers: list[Worker] = []
+    # Proportional sizes count a file that several engines map once; the system calls such pages available.
+    while waiting and (not workers or sum(w.memory_bytes() for w in workers) + 2 * weight_bytes < budget):
+        print(f"  loading {waiting[0]}", file=sys.stderr)
+        worker = stack.enter_context(closing(Worker(waiting.pop(0), threads)))
+        worker.generate(Request(random_prompt(64, "warm-up"), 8))
+        workers.append(worker)
+        yield worker
+
+
+def measure(
+    contenders: list[Contender], requests: dict[str, list[Request]], threads: int, weight_bytes: int
+) -> list[Result]:
+    results: list[Result] = []
+    waiting, wave = list(contenders), 0
+    while waiting:
+        wave += 1
+        with ExitStack() as stack:
+            loaded = {w: Result(w.contender, wave) for w in load_wave(waiting, threads, weight_bytes, stack)}
+            for case, case_requests in requests.items():
+                print(f"  {case}", file=sys.stderr)
+                for request in case_requests:
+                    for worker, result in loaded.items():
+                        result.replies.setdefault(case, []).append(take_turn(worker, request))
+            for worker, result in loaded.items():
+                result.peak_memory_bytes = worker.peak_memory_bytes()
+        results += loaded.values()
+    return results
+
+
+def take_turn(worker: Worker, request: Request) -> Reply:
+    reply = worker.generate(request)
+    if request.ignore_eos and reply.generated_tokens != request.max_tokens:
+        raise SystemExit(f"{worker.contender} gave {reply.generated_tokens} tokens instead of {request.max_tokens}")
+    return reply
