@@ -1,0 +1,24 @@
+"""Imports nothing beyond pytest and the package, so that the golden tests run on bare machines."""
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import FAMILIES, load_tiny  # noqa: E402
+
+
+def pytest_configure(config):
+    # A path that fell back would give the right bits without being tested.
+    config.addinivalue_line("filterwarnings", "error:.*failed its self-check")
+
+
+@pytest.fixture(scope="session", params=FAMILIES)
+def family(request):
+    return request.param
+
+
+@pytest.fixture
+def model():
+    """A tiny model with a cold cache."""
+    with load_tiny() as loaded:
+        yield loaded
