@@ -1,0 +1,9 @@
+"""Settings that make property tests repeat exactly."""
+
+from hypothesis import HealthCheck, settings
+
+
+def seeded(examples):
+    return settings(
+        max_examples=examples, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    )
