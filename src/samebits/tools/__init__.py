@@ -1,0 +1,1 @@
+"""What the verify and bench commands measure. Nothing here prints."""
