@@ -1,0 +1,89 @@
+"""Options that several commands share. Fields are named as in the Python API, which checks their values."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import BadParameter, Option
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadParameter(f"not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise BadParameter('must be a JSON object, such as {"key": 1}')
+    return value
+
+
+MODEL_OPTION = Option("--model", "-m", metavar="MODEL", help="A hub id, a folder or a file.")
+ModelName = Annotated[str, MODEL_OPTION]
+AsJson = Annotated[bool, Option("--json", help="Print each result's fields as one line of JSON.")]
+TextFile = Annotated[
+    Path | None,
+    Option(
+        "--file",
+        "-f",
+        help="Read the text from this UTF-8 file. One final newline is dropped from a file or stdin, "
+        "and none from an argument.",
+    ),
+]
+TopLogprobs = Annotated[int | None, Option(help="Also give this many of the likeliest tokens at each position.")]
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """These are part of the model, and so of its fingerprint."""
+
+    revision: Annotated[str | None, Option(help="A branch, tag or commit on the hub.")] = None
+    quantize: Annotated[str | None, Option(metavar="int8|int4", help="Quantise the weights while loading.")] = None
+    kv_dtype: Annotated[
+        str | None, Option(metavar="float16|float32", help="How keys and values are stored.  [default: float16]")
+    ] = None
+    generation_config: Annotated[bool, Option(help="Use the checkpoint's sampling defaults.")] = True
+    expect_fingerprint: Annotated[str | None, Option(help="Refuse a model with any other fingerprint.")] = None
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    """None of these changes a bit."""
+
+    device: Annotated[str | None, Option(help="auto, cpu, reference, or an instruction set such as cpu:avx2.")] = None
+    threads: Annotated[int | None, Option(help="By default, one for each usable physical core.")] = None
+    compile: Annotated[bool, Option(help="Run a pass as one call, not op by op.")] = True
+    cache: Annotated[bool, Option(help="Keep keys and values between tokens.")] = True
+    prefix_cache: Annotated[bool, Option(help="Reuse keys and values between requests.")] = True
+    chunk_size: Annotated[int | None, Option(help="The most prompt tokens in one pass.")] = None
+    max_batch: Annotated[int | None, Option(help="The most requests in one pass.")] = None
+    cache_memory: Annotated[str | None, Option(metavar="SIZE", help="Room for keys and values, such as 2GB.")] = None
+
+
+@dataclass(frozen=True)
+class SamplingOptions:
+    """One that is left out takes the checkpoint's value, else the neutral one."""
+
+    max_tokens: Annotated[int | None, Option(help="By default, a reply runs to its end token or the context.")] = None
+    temperature: Annotated[float | None, Option(help="0 is greedy.")] = None
+    seed: Annotated[int | None, Option(help="By default, one is drawn and reported.")] = None
+    top_k: Annotated[int | None, Option(help="Sample among this many of the likeliest tokens.")] = None
+    top_p: Annotated[float | None, Option(help="Sample among the likeliest tokens that add up to this.")] = None
+    min_p: Annotated[float | None, Option(help="Drop tokens under this share of the top probability.")] = None
+    repetition_penalty: Annotated[float | None, Option(help="Scales the logits of tokens seen; 1 is off.")] = None
+    presence_penalty: Annotated[float | None, Option(help="Subtracted once from a token already used.")] = None
+    frequency_penalty: Annotated[float | None, Option(help="Subtracted for each use of a token.")] = None
+    logit_bias: Annotated[
+        Any, Option(parser=json_object, metavar="JSON", help='Added to logits by token id, such as {"42": -5}.')
+    ] = None
+    stop: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="End the reply before this text. May be repeated.")
+    ] = None
+    ignore_eos: Annotated[bool | None, Option("--ignore-eos", help="Go on past end tokens.")] = None
+    top_logprobs: TopLogprobs = None
+    hidden_states: Annotated[
+        list[int] | None, Option(metavar="LAYER", help="Also give this layer's hidden states. May be repeated.")
+    ] = None
+    n: Annotated[int | None, Option("--n", help="The number of samples.")] = None
