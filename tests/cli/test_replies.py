@@ -7,7 +7,7 @@ from tiny_checkpoints import save_tiny_llama
 
 import samebits
 from samebits.cli import inputs, terminal
-from samebits.engine.settings import Settings
+from samebits.sampling.settings import Settings
 
 
 def test_every_option_of_the_api_is_on_the_command_line(cli):

@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 from support import load_tiny
 
-from samebits.engine.sampler import Sampler
-from samebits.engine.settings import Settings
 from samebits.native.float_mode import standard_floats
+from samebits.sampling.sampler import Sampler
+from samebits.sampling.settings import Settings
 
 LOGITS = np.array([1.2, -0.4, 2.0, 0.3, 0.3, -2.5, 1.7, 0.3, -1.0, 0.9, 0.0, -0.1, 0.3, -3, 0.6, 1.1, -0.7], np.float32)
 PROMPT, REPLY = [2, 1, 2], [6, 6, 6, 0, 8]

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from properties import seeded
 
-from samebits.engine.state import StateStore, pages_for
 from samebits.numerics.order import PAGE
+from samebits.state import StateStore, pages_for
 
 
 class World:

@@ -1,6 +1,7 @@
 """From prompts and options to generation jobs, and from those to results and streams."""
 
 import dataclasses
+import os
 import queue
 import secrets
 import weakref
@@ -15,9 +16,9 @@ from samebits.api.results import Output
 from samebits.api.runtime import Runtime
 from samebits.engine.engine import POLL_SECONDS
 from samebits.engine.generation import MOST_UNREAD, GenerationJob, Piece
-from samebits.engine.sampler import Sampler
 from samebits.engine.stats import Stats
-from samebits.errors import InputError
+from samebits.errors import InputError, SamebitsError
+from samebits.sampling.sampler import Sampler
 from samebits.text import ReplyText
 
 LARGEST_SEED = (1 << 64) - 1
@@ -29,6 +30,7 @@ class Stream:
     def __init__(self, owner: object, runtime: Runtime, job: GenerationJob, seed: int) -> None:
         self._owner = owner  # a model closes when the last reference to it goes
         self._runtime, self._job, self._seed = runtime, job, seed
+        self._process = os.getpid()
         self.output: Output | None = None
         self._cancel = weakref.finalize(self, runtime.engine.cancel, [job])
         if job.finish_reason:
@@ -72,7 +74,8 @@ class Stream:
             try:
                 return job.pieces.get(timeout=POLL_SECONDS)
             except queue.Empty:
-                continue
+                if os.getpid() != self._process:
+                    raise SamebitsError("this stream was opened before a fork, and belongs to the parent") from None
 
 
 def generate(

@@ -15,12 +15,12 @@ from samebits.backends.cpu.workers import Workers
 from samebits.backends.interface import KV_DTYPES, Plan
 from samebits.engine.engine import Engine
 from samebits.engine.scheduler import Limits, Scheduler
-from samebits.engine.settings import Settings
 from samebits.errors import CheckpointError
 from samebits.native.float_mode import standard_floats
 from samebits.numerics.quantize import QUANTIZERS
+from samebits.sampling.settings import Settings
 
-_OTHER_SPELLINGS = {
+OTHER_SPELLINGS = {
     **dict.fromkeys(["load_in_8bit", "load_in_4bit", "quantization", "dtype", "torch_dtype"], "quantize"),
     **dict.fromkeys(["n_threads", "num_threads"], "threads"),
     "device_map": "device",
@@ -49,7 +49,7 @@ def load(
     **unknown: Any,
 ) -> Model:
     """Loads a hub id, a folder or a file. No option from `device` on can change a bit of any result."""
-    checks.known_names(unknown, list(inspect.signature(load).parameters)[1:-1], _OTHER_SPELLINGS)
+    checks.known_names(unknown, list(inspect.signature(load).parameters)[1:-1], OTHER_SPELLINGS)
     checks.choice("quantize", quantize, [None, *QUANTIZERS])
     checks.choice("kv_dtype", kv_dtype, KV_DTYPES)
     checks.choice("device", device, devices())

@@ -12,16 +12,16 @@ from samebits.api import checks
 from samebits.api.weights import choose_formats
 from samebits.backends.cpu.weights import weight_bytes
 from samebits.backends.interface import Plan
-from samebits.engine.state import SPARE_PAGES, pages_for
 from samebits.errors import InputError, MemoryLimitError
 from samebits.numerics.quantize import QUANTIZERS
+from samebits.state import SPARE_PAGES, pages_for
 
 _WORKING_BYTES = 200 << 20  # activations, logits and loading
 _IDLE_BYTES = 512 << 20  # of prefixes kept by default
 
 
 def describe(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.3g} MB"
+    return f"{size / 1e9:,.1f} GB" if size >= 999.5e6 else f"{size / 1e6:,.3g} MB"
 
 
 def read_size(name: str, value: Any) -> int:

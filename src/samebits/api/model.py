@@ -24,7 +24,7 @@ class Model:
         self.context_length, self.vocabulary_size = runtime.program.context, runtime.program.vocabulary
         self.end_token_ids = runtime.end_ids
         self._runtime: Runtime | None = runtime
-        self._stop = weakref.finalize(self, runtime.engine.close)
+        weakref.finalize(self, runtime.engine.stop)
 
     @property
     def runtime(self) -> Runtime:
@@ -103,8 +103,9 @@ class Model:
 
     def close(self) -> None:
         """Ends unfinished requests with an error, and gives back the threads and the memory."""
-        self._stop()
-        self._runtime = None
+        runtime, self._runtime = self._runtime, None
+        if runtime:
+            runtime.engine.close()
 
     def __enter__(self) -> Self:
         return self

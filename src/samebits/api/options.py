@@ -2,14 +2,15 @@
 
 import dataclasses
 import math
+import numbers
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 from samebits.api import checks
-from samebits.engine.settings import Settings
 from samebits.errors import CheckpointError, InputError
 from samebits.program import Program
+from samebits.sampling.settings import Settings
 
 MOST_SAMPLES = 4096
 MOST_STOPS, LONGEST_STOP = 256, 4096
@@ -25,7 +26,7 @@ _SAMPLING: dict[str, Callable[[str, Any], Any]] = {
     "frequency_penalty": partial(checks.number, least=-1e3, most=1e3),
 }
 _NAMES = [field.name for field in dataclasses.fields(Settings)] + ["seed", "stream"]
-_OTHER_SPELLINGS = {
+OTHER_SPELLINGS = {
     **dict.fromkeys(["max_new_tokens", "max_length", "max_completion_tokens", "n_predict"], "max_tokens"),
     **dict.fromkeys(["stop_strings", "stop_sequences", "stopping_criteria"], "stop"),
     **dict.fromkeys(["logprobs", "output_scores"], "top_logprobs (every result has logprobs)"),
@@ -68,7 +69,7 @@ def checkpoint_defaults(generation_config: Mapping[str, Any]) -> Settings:
 
 def resolve(defaults: Settings, options: Mapping[str, Any], program: Program) -> Settings:
     """`options` holds neither seed nor stream. A value of None leaves the default."""
-    checks.known_names(options, _NAMES, _OTHER_SPELLINGS)
+    checks.known_names(options, _NAMES, OTHER_SPELLINGS)
     readers: dict[str, Callable[[str, Any], Any]] = {
         **_SAMPLING,
         "max_tokens": partial(checks.integer, least=0, most=1 << 62),
@@ -99,8 +100,8 @@ def _biases(name: str, value: Any, vocabulary: int) -> dict[int, float]:
     for key, bias in value.items():
         is_digits = isinstance(key, str) and key.isdecimal() and len(key) < 20  # as JSON spells its keys
         token = checks.integer(f"a token id in {name}", int(key) if is_digits else key, 0, vocabulary - 1)
-        banned = isinstance(bias, float) and bias == -math.inf
-        biases[token] = bias if banned else checks.number(f"{name}[{token}]", bias, -_LARGEST_BIAS, _LARGEST_BIAS)
+        banned = isinstance(bias, numbers.Real) and bias == -math.inf
+        biases[token] = -math.inf if banned else checks.number(f"{name}[{token}]", bias, -_LARGEST_BIAS, _LARGEST_BIAS)
     if len(biases) == vocabulary and max(biases.values()) == -math.inf:
         raise InputError(f"{name} bans every token")
     return biases

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from samebits.engine.rows import TokenLogprob
-from samebits.engine.settings import Settings
 from samebits.engine.stats import Stats
+from samebits.sampling.settings import Settings
 from samebits.text import Word, group_words
 
 

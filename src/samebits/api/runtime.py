@@ -12,11 +12,11 @@ import numpy as np
 from samebits.api import checks
 from samebits.backends.interface import Backend
 from samebits.engine.engine import Engine
-from samebits.engine.settings import Settings
 from samebits.errors import InputError
 from samebits.numerics import NUMERICS_VERSION
 from samebits.numerics.quantize import QUANTIZERS
 from samebits.program import Program, ops
+from samebits.sampling.settings import Settings
 from samebits.text import Tokenizer
 
 # Text this many times longer than the context is refused without tokenising it.

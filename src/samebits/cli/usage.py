@@ -27,7 +27,7 @@ def _our_spelling(option: str) -> str:
     from samebits.api import loading, options
 
     name = option.lstrip("-").replace("-", "_")
-    spellings = loading._OTHER_SPELLINGS | options._OTHER_SPELLINGS | _OTHER_COMMAND_LINES
+    spellings = loading.OTHER_SPELLINGS | options.OTHER_SPELLINGS | _OTHER_COMMAND_LINES
     if name == "n":  # the number of tokens in llama.cpp, and of samples here
         return "--max-tokens for the length, or --n for the number of samples"
     return "--" + spellings.get(name, name).replace("_", "-")

@@ -1,6 +1,7 @@
 """The thread that owns a model's state. Callers only hand it jobs and wait, so they may be many and may be
 interrupted at any moment."""
 
+import atexit
 import queue
 import threading
 import weakref
@@ -80,20 +81,26 @@ class Engine:
         outcome.result()
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            thread = self._thread
-        if thread is None:
-            self._on_close()
-            return
-        self.wake()
-        if thread is not threading.current_thread():
+        thread = self.stop()
+        if thread not in (None, threading.current_thread()):
             thread.join()
+
+    def stop(self) -> Any:
+        """Does not wait, since a finaliser may run on a thread that the engine waits for. Returns what to join."""
+        with self._lock:
+            was_closed, self._closed = self._closed, True
+            thread = self._thread
+        self.wake()
+        if thread is None and not was_closed:
+            self._on_close()
+        return thread
 
     def _send(self, command: Callable[[], Any]) -> None:
         with self._lock:
             if self._closed:
                 raise SamebitsError("the model is closed")
+            if self._thread is threading.current_thread():
+                raise SamebitsError("a drafter cannot call the model that it drafts for")
             self._inbox.put(command)
             if self._thread is None:
                 self._thread = threading.Thread(target=self._loop, name="samebits-engine", daemon=True)
@@ -125,6 +132,13 @@ class Engine:
 def _renew_engines() -> None:
     for engine in _engines:
         engine.renew()
+
+
+@atexit.register
+def _close_engines() -> None:
+    """A pass must not outlive the memory that the interpreter frees as it exits."""
+    for engine in list(_engines):
+        engine.close()
 
 
 system.after_fork(_renew_engines)

@@ -10,8 +10,8 @@ import numpy as np
 from samebits.backends.interface import PassResult
 from samebits.engine.jobs import Job
 from samebits.engine.rows import TokenLogprob, logprobs, require_finite, top_logprobs
-from samebits.engine.sampler import Sampler
-from samebits.engine.settings import Settings
+from samebits.sampling.sampler import Sampler
+from samebits.sampling.settings import Settings
 from samebits.text import ReplyText
 
 MOST_UNREAD = 64  # a stream this far ahead of its reader waits

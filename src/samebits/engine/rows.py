@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from samebits.backends.interface import PassResult
-from samebits.engine.sampler import largest
 from samebits.errors import NonFiniteError
+from samebits.sampling.sampler import largest
 
 
 class TokenLogprob(NamedTuple):

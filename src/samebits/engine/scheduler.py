@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from samebits.backends.interface import Backend
 from samebits.engine.jobs import Job
-from samebits.engine.state import SequenceState, Staged, StateStore, pages_for
 from samebits.errors import MemoryLimitError, SamebitsError
+from samebits.state import SequenceState, Staged, StateStore, pages_for
 
 _WORTH_WAITING_FOR = 16  # prompt tokens that a running job is about to compute for a waiting one
 

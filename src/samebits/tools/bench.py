@@ -13,10 +13,10 @@ from samebits.api.model import Model
 from samebits.backends.cpu.backend import CpuBackend
 from samebits.backends.cpu.weights import weight_bytes
 from samebits.backends.interface import Plan
-from samebits.engine.state import SPARE_PAGES, pages_for
 from samebits.errors import InputError
 from samebits.numerics.order import PAGE
 from samebits.program import ops
+from samebits.state import SPARE_PAGES, pages_for
 
 
 @dataclass(frozen=True)

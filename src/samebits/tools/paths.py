@@ -8,8 +8,8 @@ from typing import Any
 from samebits.api.model import Model
 from samebits.api.results import Output
 from samebits.backends.choice import cpu_devices
-from samebits.engine.state import pages_for
 from samebits.numerics.order import PAGE
+from samebits.state import pages_for
 
 BASELINE_OPTIONS = {"draft": None, "prefix_cache": False}
 _CROWD = 2  # neighbours that squeeze a request out of a small cache

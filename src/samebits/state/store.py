@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from samebits.backends.interface import Span
-from samebits.engine.pages import PagePool
-from samebits.engine.prefixes import next_key
 from samebits.numerics.order import PAGE
+from samebits.state.pages import PagePool
+from samebits.state.prefixes import next_key
 
 SPARE_PAGES = 1  # lets a sequence that fills the pool copy a page that it shares with the prefix cache
 

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from samebits.engine.prefixes import PrefixIndex
+from samebits.state.prefixes import PrefixIndex
 
 
 class Holder(Protocol):

@@ -11,8 +11,8 @@ from fractions import Fraction
 import numpy as np
 
 from samebits.backends.interface import Backend
-from samebits.engine.settings import Settings
 from samebits.errors import NonFiniteError
+from samebits.sampling.settings import Settings
 
 _MASS_UNIT = np.float32(1 << 40)  # top-p adds integers, whose sum has no order
 
