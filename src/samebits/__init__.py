@@ -11,12 +11,15 @@ if TYPE_CHECKING:
     from samebits.api.loading import load
     from samebits.api.model import Model
     from samebits.api.results import Output, Score
+    from samebits.drafting.draft import Draft, Drafter
     from samebits.engine.generation import Piece
 
 __version__ = "0.1.0"
 __all__ = [
     "CheckpointError",
     "Cursor",
+    "Draft",
+    "Drafter",
     "InputError",
     "MemoryLimitError",
     "Model",
@@ -32,6 +35,8 @@ __all__ = [
 # Imported on first use, so that `samebits --help` does not wait for NumPy and LLVM.
 _HOMES = {
     "Cursor": "api.cursor",
+    "Draft": "drafting.draft",
+    "Drafter": "drafting.draft",
     "Model": "api.model",
     "Output": "api.results",
     "Piece": "engine.generation",

@@ -120,5 +120,5 @@ def test_a_vanishing_temperature_is_greedy(backend, temperature):
 def test_looking_ahead_equals_pushing(backend):
     settings = Settings(temperature=1.0, repetition_penalty=1.5, presence_penalty=0.5, frequency_penalty=0.5)
     for seed in range(100):
-        ahead = Sampler(backend, settings, seed, 0, PROMPT).pick(LOGITS, int(LOGITS.argmax()), REPLY)
-        assert ahead == pick(backend, settings, seed)
+        ahead = Sampler(backend, settings, seed, 0, PROMPT).contenders(LOGITS, int(LOGITS.argmax()), REPLY)
+        assert ahead[0][0] == pick(backend, settings, seed)

@@ -75,7 +75,7 @@ def test_a_fault_that_shows_only_when_decoding_in_a_batch(check, monkeypatch):
 
 
 def test_a_fault_in_sampling_is_not_blamed_on_a_layer(check, monkeypatch):
-    monkeypatch.setattr(ReferenceBackend, "gumbel_argmax", lambda self, scores, ids, key: int(scores.argmin()))
+    monkeypatch.setattr(ReferenceBackend, "gumbel", lambda self, ids, key: ids * 1000.0)
     [row] = check("reference").failures
     assert dataclasses.astuple(row.difference)[:3] == ("sampled", verify.FEW_PROMPT_TOKENS, None)
 

@@ -16,7 +16,6 @@ from samebits.api.results import Output
 from samebits.api.runtime import Runtime
 from samebits.engine.engine import POLL_SECONDS
 from samebits.engine.generation import MOST_UNREAD, GenerationJob, Piece
-from samebits.engine.stats import Stats
 from samebits.errors import InputError, SamebitsError
 from samebits.sampling.sampler import Sampler
 from samebits.text import ReplyText
@@ -113,17 +112,7 @@ def generate(
 
 
 def _output(runtime: Runtime, job: GenerationJob, seed: int, sample: int) -> Output:
-    token_ids, seconds = job.tokens[job.prompt_length :], job.last_token_at - job.first_token_at
-    decoded = max(len(token_ids) - 1, 0)
-    stats = Stats(
-        prompt_tokens=job.prompt_length,
-        cached_tokens=job.cached_tokens or 0,
-        generated_tokens=len(token_ids),
-        first_token_seconds=job.first_token_at - job.submitted_at,
-        decode_seconds=seconds,
-        decode_tokens_per_second=decoded / seconds if seconds else 0.0,
-        tokens_per_pass=decoded / (job.passes - 1) if decoded else 1.0,
-    )
+    token_ids = job.tokens[job.prompt_length :]
     hidden = None
     if job.wants_hidden:
         shape = (len(token_ids), len(job.settings.hidden_states), runtime.program.hidden_width)
@@ -139,5 +128,5 @@ def _output(runtime: Runtime, job: GenerationJob, seed: int, sample: int) -> Out
         settings=job.settings,
         top_logprobs=job.top_logprobs if job.settings.top_logprobs else None,
         hidden_states=hidden,
-        stats=stats,
+        stats=job.stats(),
     )

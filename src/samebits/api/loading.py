@@ -1,11 +1,12 @@
 """`samebits.load`."""
 
+import contextlib
 import inspect
 import os
 from typing import Any
 
 from samebits import system
-from samebits.api import checks, memory, options
+from samebits.api import checks, drafters, memory, options
 from samebits.api.model import Model
 from samebits.api.runtime import Runtime
 from samebits.api.source import Source, open_source
@@ -13,6 +14,7 @@ from samebits.api.weights import choose_formats, write_weights
 from samebits.backends.choice import devices, open_backend
 from samebits.backends.cpu.workers import Workers
 from samebits.backends.interface import KV_DTYPES, Plan
+from samebits.drafting.speculation import DEEPEST
 from samebits.engine.engine import Engine
 from samebits.engine.scheduler import Limits, Scheduler
 from samebits.errors import CheckpointError
@@ -25,6 +27,8 @@ OTHER_SPELLINGS = {
     **dict.fromkeys(["n_threads", "num_threads"], "threads"),
     "device_map": "device",
     "use_cache": "cache",
+    **dict.fromkeys(["assistant_model", "draft_model", "speculative_model"], "draft"),
+    **dict.fromkeys(["num_assistant_tokens", "num_speculative_tokens", "speculate_k"], "draft_tokens"),
 }
 
 
@@ -45,7 +49,8 @@ def load(
     chunk_size: int | None = None,
     max_batch: int | None = None,
     cache_memory: int | str | None = None,
-    draft: Any = None,
+    draft: Any = "auto",
+    draft_tokens: int | None = None,
     **unknown: Any,
 ) -> Model:
     """Loads a hub id, a folder or a file. No option from `device` on can change a bit of any result."""
@@ -65,19 +70,34 @@ def load(
     chunk_size = 512 if chunk_size is None else checks.integer("chunk_size", chunk_size, 1, 1 << 14)
     max_batch = 64 if max_batch is None else checks.integer("max_batch", max_batch, 1, 1 << 12)
     cache_bytes = None if cache_memory is None else memory.read_size("cache_memory", cache_memory)
+    draft_tokens = None if draft_tokens is None else checks.integer("draft_tokens", draft_tokens, 1, DEEPEST)
+    draft_is_named = drafters.names_a_model(draft)
 
     source = model if isinstance(model, Source) else open_source(model, revision)
     defaults = options.checkpoint_defaults(source.generation_config) if generation_config else Settings()
     tensors = {name: source.tensors[name] for name in source.program.shapes}
     dtypes = {name: tensor.dtype for name, tensor in tensors.items()}
     plan = Plan(source.program, choose_formats(source.program, dtypes, quantize), kv_dtype)
-    pages = memory.page_budget(plan, memory.spare_memory(plan, dtypes, source.name), cache_bytes, max_batch)
-    limits = Limits(chunk_size, max_batch, *pages, cache, prefix_cache)
-
-    workers = Workers(threads)
-    backend = open_backend(plan, device, workers, limits.max_rows, limits.pages, compile)
+    spare = memory.spare_memory(plan, dtypes, source.name)
+    with contextlib.ExitStack() as stack:
+        if draft_is_named:
+            is_itself = draft == model
+            second = source if is_itself else draft if isinstance(draft, Source) else open_source(draft)
+            drafters.require_same_vocabulary(second.name, second.tokenizer, source)
+            shared: dict[str, Any] = {"kv_dtype": kv_dtype, "device": device, "threads": threads, "compile": compile}
+            draft = load(second, quantize=quantize if is_itself else "int8", generation_config=False, draft=None, **shared)
+            stack.enter_context(draft)
+            spare = memory.spare_memory(plan, dtypes, source.name)
+        elif isinstance(draft, Model):
+            drafters.require_same_vocabulary(draft.name, draft.runtime.tokenizer, source)
+        drafting = drafters.DraftPlan(draft, draft_tokens, prefix_cache)
+        drafting.reserve(plan, spare - (cache_bytes or 0), max_batch, device)
+        pages = memory.page_budget(plan, spare - drafting.bytes, cache_bytes, max_batch)
+        limits, workers = Limits(chunk_size, max_batch, *pages, cache, prefix_cache), Workers(threads)
+        backend = open_backend(plan, device, workers, limits.max_rows, limits.pages, compile)
+        speculate = drafting.open(backend, workers)
     digests = write_weights(backend, tensors, threads)
-    engine = Engine(lambda: Scheduler(backend, limits), workers.close)
+    engine = Engine(lambda: Scheduler(backend, limits, speculate), workers.close)
     runtime = Runtime(backend, engine, source.tokenizer, defaults, source.end_ids, threads, dtypes, digests)
     if expect_fingerprint is not None and (found := runtime.fingerprint()) != expect_fingerprint:
         raise CheckpointError(f"{source.name} has fingerprint {found}, not the expected {expect_fingerprint}")

@@ -1,9 +1,9 @@
 """What the engine asks of a backend: one kind of pass, for prefill, decode, scoring and verifying drafts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -72,5 +72,11 @@ class Backend(Protocol):
 
     def exp(self, x: np.ndarray) -> np.ndarray: ...
 
-    def gumbel_argmax(self, scores: np.ndarray, ids: np.ndarray, key: int) -> int:
-        """The first index with the largest sum of its score and the noise of its id."""
+    def gumbel(self, ids: np.ndarray, key: int) -> np.ndarray:
+        """The sampling noise of each id."""
+
+    def sibling(self, plan: Plan, workers: Any, max_rows: int, pages: int | None = None) -> "Backend":
+        """A backend that shares the weights of the same name, and the pages too unless it is given its own."""
+
+    def copy_weight(self, name: str, original: str) -> Iterator[None]:
+        """In a sibling: writes a matrix from one of the parent's, a short piece at each step."""

@@ -58,10 +58,8 @@ def probe_digests(backend: Backend) -> list[tuple[str, str]]:
         span = Span(tokens, position, [0, 2 if last else 1], 1 if last else -1, rows - last)
         result = backend.run([span], hidden=True)
         assert result.hidden is not None
-        ids = np.arange(_VOCABULARY)
-        picks = [backend.gumbel_argmax(row, ids, position + i) for i, row in enumerate(result.logits)]
         summary = np.concatenate([result.peaks, result.log_sums, result.best.astype(np.float32)])
-        sampled = np.concatenate([backend.exp(result.logits[0] * 20), np.array(picks, np.float32)])
+        sampled = np.concatenate([backend.exp(result.logits[0] * 20), backend.gumbel(np.arange(_VOCABULARY), position)])
         for digest, values in zip(digests, [*result.hidden, result.logits, summary, sampled], strict=True):
             digest.update(values.astype("<f4").tobytes())
         position += rows

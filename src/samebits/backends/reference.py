@@ -1,6 +1,6 @@
 """The reference backend: runs a Program op by op with `reference_ops`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from samebits.numerics.order import PAGE
 from samebits.numerics.quantize import QUANTIZERS
 from samebits.numerics.rope import RopeTable
 from samebits.program import ops
-from samebits.tensors import Tensor
+from samebits.tensors import ArrayTensor, Tensor
 
 
 class ReferenceBackend:
@@ -92,6 +92,17 @@ class ReferenceBackend:
     def exp(self, x: np.ndarray) -> np.ndarray:
         return functions.exp(ARRAYS, x)
 
-    def gumbel_argmax(self, scores: np.ndarray, ids: np.ndarray, key: int) -> int:
-        noise = functions.gumbel(ARRAYS, functions.random_bits(key, ids.astype(np.uint64)))
-        return int((scores + noise).argmax())
+    def gumbel(self, ids: np.ndarray, key: int) -> np.ndarray:
+        return functions.gumbel(ARRAYS, functions.random_bits(key, ids.astype(np.uint64)))
+
+    def sibling(self, plan: Plan, workers: Any, max_rows: int, pages: int | None = None) -> "ReferenceBackend":
+        sibling = ReferenceBackend(plan)
+        sibling._weights = self._weights
+        if pages is None:
+            sibling._pages = self._pages
+        return sibling
+
+    def copy_weight(self, name: str, original: str) -> Iterator[None]:
+        outputs, inputs = self.plan.program.shapes[name]
+        self.write_weight(name, ArrayTensor(reference_ops.embed(self._weights[original], np.arange(outputs), inputs)))
+        yield

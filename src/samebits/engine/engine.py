@@ -121,8 +121,10 @@ class Engine:
     def _step(self) -> bool:
         try:
             self.scheduler.review()
-            if self._closed or not self.scheduler.has_work:
+            if self._closed:
                 return False
+            if not self.scheduler.has_work:
+                return not self.scheduler.draining and self.scheduler.use_idle_time()
             self.scheduler.step()
         except Exception as error:  # not one job's fault, so the state cannot be trusted
             self.scheduler.fail_all(error)

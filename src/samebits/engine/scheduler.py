@@ -1,12 +1,17 @@
 """Chooses the rows of each pass. No choice made here can change a result, only when it arrives."""
 
+import time
 from collections import deque
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from samebits.backends.interface import Backend
+from samebits.backends.interface import Backend, PassResult
+from samebits.drafting.draft import Draft
+from samebits.drafting.speculation import DEEPEST, MOST_ROWS, Proposal, Speculation
+from samebits.engine.generation import GenerationJob
 from samebits.engine.jobs import Job
 from samebits.errors import MemoryLimitError, SamebitsError
-from samebits.state import SequenceState, Staged, StateStore, pages_for
+from samebits.state import SequenceState, Staged, StateStore, count_branches, pages_for
 
 _WORTH_WAITING_FOR = 16  # prompt tokens that a running job is about to compute for a waiting one
 
@@ -22,7 +27,7 @@ class Limits:
 
     @property
     def max_rows(self) -> int:
-        return self.chunk_size + self.max_batch
+        return max(self.chunk_size, MOST_ROWS) + self.max_batch
 
 
 @dataclass
@@ -30,11 +35,12 @@ class _Entry:
     job: Job
     staged: Staged
     wanted: int
+    proposal: Proposal | None = None
 
 
 class Scheduler:
-    def __init__(self, backend: Backend, limits: Limits) -> None:
-        self._backend, self._limits = backend, limits
+    def __init__(self, backend: Backend, limits: Limits, speculate: Callable[[StateStore], Speculation | None]) -> None:
+        self._backend, self._limits, self._speculate = backend, limits, speculate
         self.waiting: deque[Job] = deque()
         self._running: dict[Job, SequenceState] = {}  # oldest first
         self._paused: list[Job] = []
@@ -50,6 +56,7 @@ class Scheduler:
         self.waiting.extendleft(reversed(self._running))
         self._running = {}
         self.store = StateStore(self._limits.pages, self._limits.idle_pages)
+        self.speculation = self._speculate(self.store)
 
     def fail_all(self, error: BaseException) -> None:
         self.forget()
@@ -68,27 +75,78 @@ class Scheduler:
         while self.waiting and self.waiting[0].cancelled:
             self.waiting.popleft().end()
 
+    def use_idle_time(self) -> bool:
+        """Does a little work that no job waits for, and says whether there is more."""
+        return self.speculation is not None and self.speculation.use_idle_time()
+
     def step(self) -> None:
-        entries = self._schedule()
+        proposals = self._propose()
+        started = time.perf_counter()
+        entries = self._schedule(proposals)
         if not entries:
             return
         spans = [span for entry in entries for span in entry.staged.spans]
         result = self._backend.run(spans, hidden=any(entry.wanted and entry.job.wants_hidden for entry in entries))
-        row = 0
+        lengths, row = [len(entry.job.tokens) for entry in entries], 0
+        ended: dict[Job, SamebitsError | None] = {}
         for entry in entries:
-            job, error = entry.job, None
             try:
-                complete = entry.wanted > 0 and job.take(result, range(row, row + entry.wanted))
-            except SamebitsError as raised:
-                complete, error = True, raised
+                if self._take(entry, result, range(row, row + entry.wanted)):
+                    ended[entry.job] = None
+            except SamebitsError as error:
+                ended[entry.job] = error
             row += entry.wanted
-            self.store.commit(entry.staged)
+        if proposals:
+            self._learn(entries, lengths, time.perf_counter() - started)
+        for job, outcome in ended.items():
+            self._finish(job, outcome)
+
+    def _take(self, entry: _Entry, result: PassResult, rows: range) -> bool:
+        """Hands a job its rows and commits those that it keeps. Says whether the job is complete."""
+        job, state, last_row = entry.job, entry.staged.state, -1
+        try:
+            if entry.proposal and isinstance(job, GenerationJob):
+                last_row = job.verify(result, rows, entry.proposal)
+                return bool(job.finish_reason)
+            return bool(rows) and job.take(result, rows)
+        finally:
+            self.store.commit(entry.staged, last_row)
             if self._reuses(job):
-                self.store.publish(entry.staged.state, job.tokens)
-            if complete:
-                self._finish(job, error)
-            elif not self._limits.cache and entry.staged.state.length == len(job.tokens) - 1 and entry.wanted:
-                self.store.release(entry.staged.state)
+                self.store.publish(state, job.tokens)
+            if not self._limits.cache and state.length == len(job.tokens) - 1 and rows:
+                self.store.release(state)
+
+    def _propose(self) -> dict[Hashable, Proposal]:
+        """Only for passes that read no prompt: those are bound by arithmetic, and have no rows to spare."""
+        batch, program = len(self._running), self._backend.plan.program
+        if self.speculation is None or (self.waiting and batch < self._limits.max_batch):
+            return {}
+        replies = [job for job in self._running if isinstance(job, GenerationJob) and job.passes and self._decodes(job)]
+        if not replies or len(replies) < batch:
+            return {}
+        drafts: dict[Hashable, Draft] = {}
+        for job in replies:
+            remaining = min(job.longest - 1, self.store.capacity) - len(job.tokens)
+            limit = max(0, min(remaining, self.speculation.economy.fixed_tokens or DEEPEST))
+            draft = Draft(job.tokens, limit, program.vocabulary, job.sampler, self._running[job], job.last_draft)
+            draft.remaining, job.last_draft, drafts[job] = remaining, draft, draft
+        return self.speculation.propose(drafts, batch, max(0, self._backend.plan.max_wanted - batch))
+
+    def _learn(self, entries: list[_Entry], lengths: list[int], seconds: float) -> None:
+        assert self.speculation
+        tokens = 0
+        for entry, length in zip(entries, lengths, strict=True):
+            if entry.proposal and isinstance(job := entry.job, GenerationJob):
+                self.speculation.learn(entry.proposal.draft, job.tokens[length:])
+                job.tally.draft_seconds += self.speculation.seconds
+                job.tally.verify_seconds += seconds
+                tokens += len(job.tokens) - length
+        if tokens:
+            rows = sum(entry.wanted for entry in entries)
+            self.speculation.economy.observe(len(entries), rows, tokens, self.speculation.seconds, seconds)
+
+    def _decodes(self, job: Job) -> bool:
+        return len(job.tokens) - self._running[job].length == 1
 
     def _holds(self, job: Job) -> bool:
         return job.paused and not job.cancelled and not self.draining
@@ -100,7 +158,7 @@ class Scheduler:
         self.store.release(self._running.pop(job))
         job.end(error)
 
-    def _schedule(self) -> list[_Entry]:
+    def _schedule(self, proposals: dict[Hashable, Proposal]) -> list[_Entry]:
         """Every running job, oldest first, then as many waiting ones as the pass has room for."""
         entries: list[_Entry] = []
         prompt_rows, wanted_rows = self._limits.chunk_size, self._backend.plan.max_wanted
@@ -108,14 +166,26 @@ class Scheduler:
         while wanted_rows and (in_line or (prompt_rows and self._admit(in_line, entries))):
             job = in_line.popleft()
             state = self._running[job]
-            decoding = len(job.tokens) - state.length == 1
+            decoding = self._decodes(job)
             stop = min(len(job.tokens), state.length + (1 if decoding else prompt_rows), job.next_wanted + wanted_rows)
             if stop > state.length and self._make_room(job, stop - state.length, in_line):
                 wanted = max(0, stop - max(job.next_wanted, state.length))
                 prompt_rows -= 0 if decoding else stop - state.length
-                wanted_rows -= wanted
-                entries.append(_Entry(job, self.store.stage(state, job.tokens[state.length : stop], wanted), wanted))
+                entry = self._stage(job, job.tokens[state.length : stop], wanted, proposals.get(job), len(in_line))
+                wanted_rows -= entry.wanted
+                entries.append(entry)
         return entries
+
+    def _stage(self, job: Job, tokens: list[int], wanted: int, proposal: Proposal | None, others: int) -> _Entry:
+        """A draft never takes memory that another job needs."""
+        state = self._running[job]
+        if proposal is None:
+            return _Entry(job, self.store.stage(state, tokens, wanted), wanted)
+        depth, parents = max((node.depth for node in proposal.nodes), default=0), proposal.parents
+        if not self.store.has_room(state, 1 + depth, count_branches(parents), reserve=others):
+            proposal, parents = Proposal(proposal.draft, []), []
+        staged = self.store.stage(state, tokens, wanted, proposal.tokens, parents)
+        return _Entry(job, staged, wanted + len(parents), proposal)
 
     def _admit(self, in_line: deque[Job], entries: list[_Entry]) -> bool:
         if not self.waiting or len(self._running) >= self._limits.max_batch or self.waiting[0].cancelled:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from llvmlite import ir
+
 from samebits.native.values import (
     F16,
     F32,
@@ -118,6 +120,14 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
     for _ in range(count.bit_length() - 1):
         rows = [rows[i].pick(order, rows[i + half]) for i in range(half) for order in zips]
     return list(rows)
+
+
+def in_order(x: Value) -> Value:
+    """The same vector, computed here. LLVM would otherwise finish one integer sum at a time, and spill its operands."""
+    register = {"x86": "v", "arm": "w"}.get(current_isa().family)
+    if register is None:
+        return x
+    return Value(builder().asm(ir.FunctionType(x.ir.type, [x.ir.type]), "", f"={register},0", [x.ir], True))
 
 
 def prefetch(pointer: Value) -> None:

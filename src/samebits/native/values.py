@@ -95,6 +95,9 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("a Value is not known until the kernel runs: use when() or where()")
 
+    def signed_shift(self, count: int) -> "Value":
+        return Value(builder().ashr(*(x.ir for x in alike(self, count))))
+
     def convert(self, instruction: str, element: ir.Type) -> "Value":
         """Applies an LLVM cast, such as "sext", to each lane."""
         return Value(getattr(builder(), instruction)(self.ir, vector(element, self.lanes)))

@@ -15,6 +15,9 @@ from samebits.errors import NonFiniteError
 from samebits.sampling.settings import Settings
 
 _MASS_UNIT = np.float32(1 << 40)  # top-p adds integers, whose sum has no order
+RIVAL_RANGE = 4.0  # logits behind the pick, beyond which a token is no rival
+_CONTENDERS = 4
+_NEGLIGIBLE_SCORE = -18.0
 
 
 @functools.cache
@@ -54,30 +57,50 @@ class Sampler:
         self._biases = np.array(list(settings.logit_bias.values()), np.float32)
         self._counts_repeats = bool(settings.presence_penalty or settings.frequency_penalty)
         self._adjusts = bool(settings.logit_bias) or settings.repetition_penalty != 1 or self._counts_repeats
-        self.takes_the_best = not self._adjusts and not self._temperature
 
     def push(self, token: int) -> None:
         self._tokens.append(token)
         self._history.update(struct.pack("<I", token))
 
-    def pick(self, logits: np.ndarray, best: int, ahead: Sequence[int] = ()) -> int:
-        """The token that follows those pushed so far and `ahead`. `best` is the index of the largest logit."""
-        if self._adjusts:
-            logits = self._adjusted(logits, ahead)
-            best = int(logits.argmax())
-            if not np.isfinite(logits[best]):
-                raise NonFiniteError("logit_bias and the penalties left no token with a finite logit")
+    def pick(self, logits: np.ndarray, best: int) -> int:
+        """The token that follows those pushed so far. `best` is the index of the largest logit."""
+        logits, best = self._adjusted(logits, best, ())
+        if not np.isfinite(logits[best]):
+            raise NonFiniteError("logit_bias and the penalties left no token with a finite logit")
         if not self._temperature:
             return best
         ids, scores = self._filtered((logits - logits[best]) / self._temperature)
-        return int(ids[self._backend.gumbel_argmax(scores, ids, self._noise_key(ahead))])
+        return int(ids[(scores + self._backend.gumbel(ids, self._noise_key(()))).argmax()])
+
+    def contenders(self, logits: np.ndarray, best: int, ahead: Sequence[int]) -> list[tuple[int, float]]:
+        """For drafters: the pick if `ahead` were pushed, then its closest rivals, each with the logits that it lacks.
+
+        They get the noise that `pick` will use, so a drafter with the model's logits names the model's token.
+        """
+        logits, best = self._adjusted(logits, best, ahead)
+        if not np.isfinite(logits[best]):
+            return []
+        if self._temperature:
+            ids, scores = self._filtered((logits - logits[best]) / self._temperature)
+            likely = np.flatnonzero(scores > _NEGLIGIBLE_SCORE)
+            ids = ids[likely]
+            logits = (scores[likely] + self._backend.gumbel(ids, self._noise_key(ahead))) * self._temperature
+            best = int(logits.argmax())
+        else:
+            ids = _all_ids(len(logits))
+        close = np.flatnonzero(logits >= logits[best] - RIVAL_RANGE)
+        close = close[largest(logits[close], _CONTENDERS)]
+        close = close[np.argsort(-logits[close], kind="stable")]
+        return list(zip(ids[close].tolist(), (logits[best] - logits[close]).tolist(), strict=True))
 
     def _noise_key(self, ahead: Sequence[int]) -> int:
         history = self._history.copy()
         history.update(array.array("I", ahead).tobytes())
         return int.from_bytes(history.digest(), "little")
 
-    def _adjusted(self, logits: np.ndarray, ahead: Sequence[int]) -> np.ndarray:
+    def _adjusted(self, logits: np.ndarray, best: int, ahead: Sequence[int]) -> tuple[np.ndarray, int]:
+        if not self._adjusts:
+            return logits, best
         settings, logits = self._settings, logits.copy()
         logits[self._biased] += self._biases
         tokens = np.array(self._tokens + array.array("I", ahead))
@@ -88,7 +111,7 @@ class Sampler:
             ids, counts = np.unique(tokens[self._prompt_length :], return_counts=True)
             frequency, presence = np.float32(settings.frequency_penalty), np.float32(settings.presence_penalty)
             logits[ids] -= counts.astype(np.float32) * frequency + presence
-        return logits
+        return logits, int(logits.argmax())
 
     def _filtered(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         settings, ids = self._settings, _all_ids(len(scores))

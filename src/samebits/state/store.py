@@ -20,6 +20,10 @@ def pages_for(tokens: int) -> int:
     return -(-tokens // PAGE)
 
 
+def count_branches(parents: Sequence[int]) -> int:
+    return sum(parent != row - 1 for row, parent in enumerate(parents))
+
+
 class SequenceState:
     __slots__ = ("keys", "length", "pages")
 
@@ -63,6 +67,7 @@ class StateStore:
         """A state for the first `length` tokens, which shares memory until either grows."""
         fork = SequenceState()
         fork.length, fork.pages = length, state.pages[: pages_for(length)]
+        fork.keys = state.keys[: length // PAGE + 1]
         for page in fork.pages:
             self.pool.hold(page, fork)
         return fork
@@ -74,10 +79,10 @@ class StateStore:
         state.length = keep
         del state.keys[keep // PAGE + 1 :]
 
-    def has_room(self, state: SequenceState, rows: int, branches: int = 0) -> bool:
-        """For `rows` more on the deepest path, and this many branches off it."""
+    def has_room(self, state: SequenceState, rows: int, branches: int = 0, reserve: int = 0) -> bool:
+        """For `rows` more on the deepest path, this many branches off it, and a row for `reserve` other sequences."""
         grown = pages_for(state.length + rows) - len(state.pages)
-        return grown + self._must_copy(state) + branches * (grown + 1) <= self.pool.available
+        return grown + self._must_copy(state) + branches * (grown + 1) + reserve <= self.pool.available
 
     def stage(
         self,

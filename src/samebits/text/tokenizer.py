@@ -53,6 +53,9 @@ class Tokenizer:
         """Control tokens are kept, ids that the tokenizer lacks give no text, and invalid UTF-8 gives U+FFFD."""
         return self.spelling.decode(ids)
 
+    def vocabulary(self) -> dict[int, str]:
+        return {token: text for text, token in self._encoder.backend.get_vocab().items()}
+
     def encode_chat(
         self,
         messages: str | Sequence[Mapping[str, Any]],

@@ -3,7 +3,7 @@
 import array
 import ctypes
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -27,21 +27,32 @@ _POOL_SLACK = 4096  # vectors of values may read past a head that no vector widt
 
 
 class CpuBackend:
-    def __init__(self, plan: Plan, isa: Isa, workers: Workers, max_rows: int, pages: int, compile: bool = True) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        isa: Isa,
+        workers: Workers,
+        max_rows: int,
+        pages: int | None,
+        compile: bool = True,
+        parent: "CpuBackend | None" = None,
+    ) -> None:
         self.name, self.plan = f"cpu:{isa.name}", plan
         self.trace: list[tuple[str, int, int, int]] | None = None  # if a list, gets (op, rows, start, end) in ns
-        self._workers, self._compile = workers, compile
+        self._isa, self._workers, self._compile = isa, workers, compile
         program = plan.program
-        self._weights = PackedWeights(plan, isa)
+        self._weights: PackedWeights = PackedWeights(plan, isa, parent._weights if parent else None)
         self._buffers = Buffers(plan, max_rows)
-        self._pool = system.allocate(pages * plan.page_bytes + _POOL_SLACK)
+        self._pool: np.ndarray = (
+            parent._pool if parent and pages is None else system.allocate((pages or 0) * plan.page_bytes + _POOL_SLACK)
+        )
         self._lowering = Lowering(plan, isa, self._weights, self._buffers, self._pool.ctypes.data, fuse=compile)
         attentions = [op for op in program.ops if isinstance(op, ops.Attention)]
         group = max(program.widths[op.queries] // program.widths[op.keys] for op in attentions)
         self._run_rows = min(_RUN_ROWS, MAX_QUERIES // group)
         self._logits, self._summary = self._buffers.arrays[self._buffers.logits], self._buffers.arrays["summary"]
         sampling = load_library(define_sampling, isa)
-        self._exp, self._gumbel_argmax = sampling.function("exp", 3), sampling.function("gumbel_argmax", 4)
+        self._exp, self._gumbel = sampling.function("exp", 3), sampling.function("gumbel", 4)
 
     def write_weight(self, name: str, tensor: Tensor) -> None:
         self._weights.write(name, tensor)
@@ -102,6 +113,13 @@ class CpuBackend:
         self._exp(x.ctypes.data, result.ctypes.data, x.size)
         return result
 
-    def gumbel_argmax(self, scores: np.ndarray, ids: np.ndarray, key: int) -> int:
-        scores, ids = np.ascontiguousarray(scores, np.float32), np.ascontiguousarray(ids, np.int64)
-        return self._gumbel_argmax(scores.ctypes.data, ids.ctypes.data, len(ids), key)
+    def gumbel(self, ids: np.ndarray, key: int) -> np.ndarray:
+        ids, noise = np.ascontiguousarray(ids, np.int64), np.empty(len(ids), np.float32)
+        self._gumbel(ids.ctypes.data, noise.ctypes.data, len(ids), key)
+        return noise
+
+    def sibling(self, plan: Plan, workers: Workers, max_rows: int, pages: int | None = None) -> "CpuBackend":
+        return CpuBackend(plan, self._isa, workers, max_rows, pages, self._compile, parent=self)
+
+    def copy_weight(self, name: str, original: str) -> Iterator[None]:
+        return self._weights.copy(name, original, self._workers)

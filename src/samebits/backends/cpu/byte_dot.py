@@ -1,9 +1,13 @@
-"""Sums of byte products for each instruction set. They are exact integers, so every way gives the same bits."""
+"""Sums of byte products for each instruction set. They are exact integers, so every way gives the same bits.
+
+A word of weights holds four bytes for one output. It is used in one or two *layers*, each of which meets one word of
+activations.
+"""
 
 from collections.abc import Sequence
 
 from samebits.native.isa import Isa
-from samebits.native.lanes import where
+from samebits.native.lanes import in_order
 from samebits.native.values import I8, I16, I32, Value, constant, current_isa, intrinsic, vector
 
 _SDOT = "llvm.aarch64.neon.sdot.v4i32.v16i8"
@@ -14,53 +18,84 @@ def stored_offset(isa: Isa, bits: int) -> int:
     return 1 << (bits - 1) if bits < 8 or (isa.family == "x86" and isa.byte_dot) else 0
 
 
-class ByteDot:
-    """Adds up, in each 32-bit lane, the products of four weight bytes and four activation bytes per step."""
+def activation_bytes(isa: Isa, bits: int) -> int:
+    """Without VNNI, x86's byte product saturates on whole bytes, so they are multiplied as 16-bit numbers."""
+    return 2 if bits == 8 and isa.family == "x86" and not isa.byte_dot else 1
 
-    def __init__(self, start: Value, bits: int) -> None:
-        self._total, self._bits = start, bits
-        self._pairs: Value | None = None
+
+def stored_activations(codes: Value, bits: int) -> Value:
+    if activation_bytes(current_isa(), bits) == 1:
+        return codes.convert("trunc", I8)
+    return codes.pick(four + i for four in range(0, codes.lanes, 4) for i in (0, 2, 1, 3)).convert("trunc", I16)
+
+
+def layer_count(isa: Isa, bits: int) -> int:
+    return 8 // bits * activation_bytes(isa, bits)
+
+
+def layer_of(words: Value, layer: int, bits: int) -> Value:
+    if bits == 4:
+        return words >> 4 * layer & 0x0F0F0F0F
+    if activation_bytes(current_isa(), bits) == 2:  # the even bytes, then the odd, each times 256
+        return words.view(I16) & 0xFF00 if layer else words.view(I16) << 8
+    return words
+
+
+class ByteDot:
+    """Adds up one group's products in each 32-bit lane."""
+
+    def __init__(self, correction: Value, bits: int) -> None:
+        """`correction` points to the term that cancels the weights' stored offset."""
+        self._correction, self._bits = correction, bits
+        self._total: Value | None = None
 
     def add(self, weights: Value, activations: Value) -> None:
         isa = current_isa()
-        weights, activations = weights.view(I8), activations.broadcast(isa.lanes).view(I8)
+        activations = activations.broadcast(isa.lanes)
         if isa.byte_dot:
             name = f"llvm.x86.avx512.vpdpbusd.{32 * isa.lanes}" if isa.family == "x86" else _SDOT
-            self._total = intrinsic(name, self._total.ir.type, self._total, weights, activations)
-        elif self._bits == 8:
-            self._total += _widen_pairs(_pair_sums(weights, activations, signed=True))
-        else:  # a whole group of nibbles stays within 16 bits: 16 * 15 * 127
-            pairs = _pair_sums(weights, activations, signed=False)
-            self._pairs = pairs if self._pairs is None else self._pairs + pairs
+            total = self._start() if self._total is None else self._total
+            self._total = in_order(intrinsic(name, total.ir.type, total, weights.view(I8), activations.view(I8)))
+            return
+        if self._bits == 4:  # a whole group of nibbles stays within 16 bits: 16 * 15 * 127
+            term = _pair_sums(weights.view(I8), activations.view(I8))
+        elif isa.family == "x86":
+            term = _wide_pair_sums(weights, activations.view(I16))
+        else:
+            term = _widen_pairs(_pair_sums(weights.view(I8), activations.view(I8)))
+        self._total = in_order(term if self._total is None else self._total + term)
 
     def result(self) -> Value:
-        return self._total if self._pairs is None else self._total + _widen_pairs(self._pairs)
+        assert self._total is not None
+        if self._total.element == I16:
+            return _widen_pairs(self._total) + self._start()
+        return self._total.signed_shift(8) if activation_bytes(current_isa(), self._bits) == 2 else self._total
+
+    def _start(self) -> Value:
+        return self._correction.load(I32).broadcast(current_isa().lanes)
 
 
 def _neighbours(x: Value) -> Sequence[Value]:
     return [x.pick(range(first, x.lanes, 2)) for first in (0, 1)]
 
 
-def _pair_sums(weights: Value, activations: Value, signed: bool) -> Value:
+def _pair_sums(weights: Value, activations: Value) -> Value:
     """Adjacent products added in 16 bits. Activations are within 127, so even a weight of -128 fits."""
     isa = current_isa()
     if isa.family != "x86":
         even, odd = _neighbours(weights.convert("sext", I16) * activations.convert("sext", I16))
         return even + odd
-    if signed:  # the instruction's first operand is unsigned, so the weight's sign moves to the activation
-        if isa.lanes == 8:
-            activations = intrinsic("llvm.x86.avx2.psign.b", weights.ir.type, activations, weights)
-        else:
-            activations = where(weights < 0, -activations, activations)
-        weights = where(weights < 0, -weights, weights)
     name = "llvm.x86.avx2.pmadd.ub.sw" if isa.lanes == 8 else "llvm.x86.avx512.pmaddubs.w.512"
     return intrinsic(name, vector(I16, 2 * isa.lanes), weights, activations)
 
 
+def _wide_pair_sums(a: Value, b: Value) -> Value:
+    name = "llvm.x86.avx2.pmadd.wd" if a.lanes == 16 else "llvm.x86.avx512.pmaddw.d.512"
+    return intrinsic(name, vector(I32, a.lanes // 2), a, b)
+
+
 def _widen_pairs(pairs: Value) -> Value:
-    isa = current_isa()
-    if isa.family != "x86":
-        even, odd = _neighbours(pairs.convert("sext", I32))
-        return even + odd
-    name = "llvm.x86.avx2.pmadd.wd" if isa.lanes == 8 else "llvm.x86.avx512.pmaddw.d.512"
-    return intrinsic(name, vector(I32, isa.lanes), pairs, constant(1, I16, pairs.lanes))
+    if current_isa().family == "x86":
+        return _wide_pair_sums(pairs, constant(1, I16, pairs.lanes))
+    even, odd = _neighbours(pairs.convert("sext", I32))
+    return even + odd

@@ -7,7 +7,7 @@ outputs in pairs of vectors, one from each half of the panel. A *square* is one 
 from collections.abc import Sequence
 from typing import Protocol
 
-from samebits.backends.cpu.byte_dot import ByteDot, stored_offset
+from samebits.backends.cpu.byte_dot import ByteDot, activation_bytes, layer_count, layer_of, stored_activations, stored_offset
 from samebits.backends.cpu.tiles import Grid, ReadAhead, add_outer_product, vectors_that_fit, zero_grid
 from samebits.native.control import loop
 from samebits.native.isa import Isa
@@ -22,7 +22,7 @@ from samebits.native.lanes import (
     nearest_integer,
     to_float16,
 )
-from samebits.native.values import F32, I8, I32, Value, current_isa
+from samebits.native.values import F32, I32, Value, current_isa
 from samebits.numerics.order import BLOCK, GROUP
 from samebits.numerics.quantize import QUANTIZERS, activation_scale
 from samebits.tensors import FLOAT_TYPES
@@ -35,7 +35,9 @@ GROUPS_PER_BLOCK = BLOCK // GROUP
 
 class Format(Protocol):
     group_bytes: int
-    input_group_bytes: int  # of one row's activations, as `store_inputs` leaves them
+
+    def input_group_bytes(self, isa: Isa) -> int:
+        """Of one row's activations, as `store_inputs` leaves them."""
 
     def most_rows(self, isa: Isa) -> int: ...
 
@@ -56,13 +58,15 @@ class Format(Protocol):
 class FloatFormat:
     """A line of 32 outputs per input. bfloat16 shares a word between the halves, so widening is a shift or a mask."""
 
-    input_group_bytes = 4 * GROUP
     _UNROLL = 4
 
     def __init__(self, dtype: str) -> None:
         self._dtype, self._size = dtype, FLOAT_TYPES[dtype].itemsize
         self._line_bytes = PANEL * self._size
         self.group_bytes = GROUP * self._line_bytes
+
+    def input_group_bytes(self, isa: Isa) -> int:
+        return 4 * GROUP
 
     def most_rows(self, isa: Isa) -> int:
         return 12 if isa.lanes == 16 else 6
@@ -125,8 +129,6 @@ class QuantizedFormat:
     An activation group is 32 codes, their scale, and the term that cancels the weights' stored offset.
     """
 
-    input_group_bytes = GROUP + 8
-
     def __init__(self, mode: str) -> None:
         self._quantizer = QUANTIZERS[mode]
         self._bits = self._quantizer.bits
@@ -134,11 +136,15 @@ class QuantizedFormat:
         self._word_rows = GROUP // 4 // self._layers
         self.group_bytes = CACHE_LINE + self._word_rows * SQUARE_ROW_BYTES
 
+    def input_group_bytes(self, isa: Isa) -> int:
+        return GROUP * activation_bytes(isa, self._bits) + 8
+
     def most_rows(self, isa: Isa) -> int:
-        return 6 if isa.registers == 32 else 4
+        return 6 if isa.registers == 32 else 4 if isa.byte_dot else 5
 
     def tile_vectors(self, rows: int) -> int:
-        return vectors_that_fit(rows, PANEL // current_isa().lanes, registers_each=2)
+        isa = current_isa()
+        return vectors_that_fit(rows, PANEL // isa.lanes, registers_each=2 if isa.byte_dot else 1, spare=3)
 
     def _words(self, group: Value, word_row: int, column: Value) -> Value:
         return group + (CACHE_LINE + word_row * SQUARE_ROW_BYTES) + 4 * column
@@ -179,35 +185,37 @@ class QuantizedFormat:
             largest = maximum(largest, magnitude_bits(x))
         multiplier, scale = activation_scale(NATIVE, fold_lanes(largest, maximum).view(F32))
         codes = [nearest_integer(x * multiplier) for x in vectors]
+        isa = current_isa()
+        size = activation_bytes(isa, self._bits)
         for i, code in enumerate(codes):
-            (target + i * code.lanes).store(code.convert("trunc", I8))
-        (target + GROUP).store(scale)
+            (target + i * code.lanes * size).store(stored_activations(code, self._bits))
+        (target + GROUP * size).store(scale)
         total = fold_lanes(sum(codes[1:], codes[0]), lambda low, high: low + high)
-        (target + (GROUP + 4)).store(total * -stored_offset(current_isa(), self._bits))
+        (target + (GROUP * size + 4)).store(total * -stored_offset(isa, self._bits))
 
     def multiply(
         self, weights: Value, inputs: Sequence[Value], groups: Value, columns: Sequence[Value], ahead: ReadAhead
     ) -> Grid:
-        lanes = current_isa().lanes
+        isa = current_isa()
+        layers, input_bytes = layer_count(isa, self._bits), self.input_group_bytes(isa)
         starts = [column + half for column in columns for half in (0, HALF)]
         grid = zero_grid(len(inputs), len(starts))
         for index in loop(0, groups):
-            group, rows = weights + index * self.group_bytes, [row + index * self.input_group_bytes for row in inputs]
-            corrections = [(row + (GROUP + 4)).load(I32).broadcast(lanes) for row in rows]
-            dots = [[ByteDot(correction, self._bits) for _ in starts] for correction in corrections]
+            group, rows = weights + index * self.group_bytes, [row + index * input_bytes for row in inputs]
+            dots = [[ByteDot(row + (input_bytes - 4), self._bits) for _ in starts] for row in rows]
             for word_row in range(self._word_rows):
                 ahead.lines(SQUARE_ROW_BYTES // CACHE_LINE)
-                words = [self._words(group, word_row, start).load(I32, lanes) for start in starts]
-                for layer in range(self._layers):
-                    codes = words if self._layers == 1 else [word >> 4 * layer & 0x0F0F0F0F for word in words]
+                for layer in range(layers):
+                    words = [self._words(group, word_row, start).load(I32, isa.lanes) for start in starts]
+                    codes = [layer_of(word, layer, self._bits) for word in words]
                     for row, row_dots in zip(rows, dots, strict=True):
-                        four = (row + 4 * (word_row * self._layers + layer)).load(I32)
+                        activations = (row + 4 * (word_row * layers + layer)).load(I32)
                         for dot, code in zip(row_dots, codes, strict=True):
-                            dot.add(code, four)
+                            dot.add(code, activations)
             ahead.lines(1)
             scales = [scale for column in columns for scale in _BFLOAT16.load_pair(group, column)]
             for row, row_dots, totals in zip(rows, dots, grid, strict=True):
-                row_scale = (row + GROUP).load(F32)
+                row_scale = (row + (input_bytes - 8)).load(F32)
                 for dot, scale, total in zip(row_dots, scales, totals, strict=True):
                     total.value = fma(dot.result().convert("sitofp", F32), scale * row_scale, total.value)
         return grid

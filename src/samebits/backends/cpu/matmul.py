@@ -7,7 +7,7 @@ from samebits.backends.cpu.records import KERNEL, TASK_COUNT, Buffer, live_rows,
 from samebits.backends.cpu.tiles import ReadAhead
 from samebits.native.control import Address, Integer, Module, Record, Variable, cases, loop, when
 from samebits.native.lanes import CACHE_LINE, ceil_div, lanes_below, minimum, where
-from samebits.native.values import F32, I64, POINTER, Value
+from samebits.native.values import F32, I64, POINTER, Value, current_isa
 from samebits.numerics.order import GROUP
 
 _SLAB_GROUPS = 4 * GROUPS_PER_BLOCK  # the inputs that a tile covers at a time when several tiles share weights
@@ -29,7 +29,7 @@ class MatMul(Record):
 
 
 def _define_tile(module: Module, layout: Format, rows: int) -> Callable[..., Value]:
-    lanes, row_bytes = module.isa.lanes, GROUPS_PER_BLOCK * layout.input_group_bytes
+    lanes, row_bytes = module.isa.lanes, GROUPS_PER_BLOCK * layout.input_group_bytes(module.isa)
 
     @module.function(POINTER, POINTER, I64, POINTER, I64, I64, I64, POINTER, I64, name=f"tile_{rows}")
     def tile(
@@ -77,16 +77,17 @@ class _Tasks:
 
     def __init__(self, op: MatMul, this_pass: Value, layout: Format, most_rows: int) -> None:
         self.rows = live_rows(this_pass, op.selected)
-        most_tiles = _CACHED_INPUT_BYTES // (_SLAB_GROUPS * layout.input_group_bytes * most_rows)
+        group_bytes = layout.input_group_bytes(current_isa())
+        most_tiles = _CACHED_INPUT_BYTES // (_SLAB_GROUPS * group_bytes * most_rows)
         self.chunks = ceil_div(self.rows, most_tiles * most_rows)
-        too_wide = minimum(self.rows, most_tiles * most_rows) * op.groups * layout.input_group_bytes
+        too_wide = minimum(self.rows, most_tiles * most_rows) * op.groups * group_bytes
         self.panels = where(too_wide > _CACHED_INPUT_BYTES, _PANELS_SHARING_A_SLAB, 1)
         self.per_chunk = ceil_div(op.panels, self.panels)
 
 
 def define_matmul(module: Module, format_name: str) -> None:
     layout, lanes = FORMATS[format_name], module.isa.lanes
-    most_rows, row_bytes = layout.most_rows(module.isa), GROUPS_PER_BLOCK * layout.input_group_bytes
+    most_rows, row_bytes = layout.most_rows(module.isa), GROUPS_PER_BLOCK * layout.input_group_bytes(module.isa)
     tiles = {rows: _define_tile(module, layout, rows) for rows in range(1, most_rows + 1)}
 
     @module.function(*KERNEL)
@@ -97,7 +98,7 @@ def define_matmul(module: Module, format_name: str) -> None:
             starts = [group * GROUP + offset for offset in range(0, GROUP, lanes)]
             vectors = [where(lanes_below(at, width), (source + 4 * at).load(F32, lanes), 0.0) for at in starts]
             block = op.inputs + (group // GROUPS_PER_BLOCK * rows + row) * row_bytes
-            layout.store_inputs(vectors, block + group % GROUPS_PER_BLOCK * layout.input_group_bytes)
+            layout.store_inputs(vectors, block + group % GROUPS_PER_BLOCK * layout.input_group_bytes(module.isa))
 
     @module.function(*TASK_COUNT)
     def matmul_tasks(arguments: Value, this_pass: Value) -> Value:

@@ -2,15 +2,28 @@
 
 from samebits.backends.cpu.formats import FORMATS, PANEL, SQUARE_ROW_BYTES
 from samebits.backends.cpu.matmul import MatMul
-from samebits.backends.cpu.records import KERNEL, row_of, row_record
-from samebits.native.control import Module, cases, loop
-from samebits.native.lanes import load_floats, transpose
+from samebits.backends.cpu.records import KERNEL, TASK_COUNT, row_of, row_record
+from samebits.native.control import Address, Integer, Module, Record, call, cases, loop
+from samebits.native.lanes import ceil_div, load_floats, minimum, transpose
 from samebits.native.values import F32, I64, POINTER, Value
 from samebits.numerics.order import GROUP
 from samebits.tensors import FLOAT_TYPES
 
 SQUARE_BYTES = GROUP * SQUARE_ROW_BYTES
 SOURCE_TYPES = list(FLOAT_TYPES.values())
+_GROUPS_PER_TASK = 32
+
+
+class Recode(Record):
+    """Consecutive groups, from one format to another."""
+
+    _fields_ = [
+        ("source", Address),
+        ("source_group_bytes", Integer),
+        ("decode", Address),  # the source format's
+        ("target", Address),
+        ("groups", Integer),
+    ]
 
 
 def define_packing(module: Module, format_name: str) -> None:
@@ -33,6 +46,17 @@ def define_packing(module: Module, format_name: str) -> None:
                             for i, line in enumerate(transpose(rows)):
                                 (square + (k + i) * SQUARE_ROW_BYTES + 4 * column).store(line)
                 encode(square, target + (panel * groups + group) * layout.group_bytes)
+
+    @module.function(*TASK_COUNT)
+    def recode_tasks(arguments: Value, this_pass: Value) -> Value:
+        return ceil_div(Recode.at(arguments).groups, _GROUPS_PER_TASK)
+
+    @module.function(*KERNEL)
+    def recode(arguments: Value, this_pass: Value, task: Value, square: Value) -> None:
+        op = Recode.at(arguments)
+        for group in loop(task * _GROUPS_PER_TASK, minimum((task + 1) * _GROUPS_PER_TASK, op.groups)):
+            call(op.decode, op.source + group * op.source_group_bytes, square)
+            encode(square, op.target + group * layout.group_bytes)
 
     @module.function(*KERNEL)
     def embed(arguments: Value, this_pass: Value, row: Value, square: Value) -> None:

@@ -20,10 +20,10 @@ def add_outer_product(grid: Grid, scalars: Sequence[Value], vectors: Sequence[Va
             total.value = fma(scalar, column, total.value)
 
 
-def vectors_that_fit(rows: int, most: int, registers_each: int = 1) -> int:
+def vectors_that_fit(rows: int, most: int, registers_each: int = 1, spare: int = 1) -> int:
     """How wide a tile of this many rows can be, as a power of two, while its accumulators stay in registers."""
     vectors = most
-    while vectors > 2 and rows * vectors * registers_each + vectors + 1 > current_isa().registers:
+    while vectors > 2 and rows * vectors * registers_each + vectors + spare > current_isa().registers:
         vectors //= 2
     return vectors
 

@@ -1,10 +1,14 @@
 """Holds a model's weights in the layouts that the kernels read."""
 
+from collections.abc import Container, Iterator
+
 import numpy as np
 
 from samebits import system
 from samebits.backends.cpu.formats import FORMATS, PANEL
-from samebits.backends.cpu.packing import SOURCE_TYPES, SQUARE_BYTES, define_packing
+from samebits.backends.cpu.packing import SOURCE_TYPES, SQUARE_BYTES, Recode, define_packing
+from samebits.backends.cpu.records import Stage
+from samebits.backends.cpu.workers import Workers
 from samebits.backends.interface import Plan
 from samebits.native.isa import Isa
 from samebits.native.lanes import CACHE_LINE, ceil_div
@@ -14,6 +18,7 @@ from samebits.program import ops
 from samebits.tensors import Tensor
 
 _READ_BYTES = 1 << 19  # a piece is read, hashed and packed while it stays in cache
+_COPY_GROUPS = 2048  # a few milliseconds of work
 
 
 def panels_and_groups(shape: tuple[int, ...]) -> tuple[int, int]:
@@ -28,24 +33,49 @@ def _packed_bytes(plan: Plan, name: str) -> int:
     return panels * groups * FORMATS[plan.formats[name]].group_bytes
 
 
-def weight_bytes(plan: Plan) -> int:
-    return sum(_packed_bytes(plan, name) for name in plan.program.shapes)
+def weight_bytes(plan: Plan, without: Container[str] = ()) -> int:
+    return sum(_packed_bytes(plan, name) for name in plan.program.shapes if name not in without)
 
 
 class PackedWeights:
-    def __init__(self, plan: Plan, isa: Isa) -> None:
-        self._plan, self._isa = plan, isa
-        self._memory = system.allocate(weight_bytes(plan))
+    """Weights that `parent` has under the same name are the parent's."""
+
+    def __init__(self, plan: Plan, isa: Isa, parent: "PackedWeights | None" = None) -> None:
+        self._plan, self._isa, self._parent = plan, isa, parent
+        borrowed = parent._plan.program.shapes if parent else {}
+        self._memory = system.allocate(weight_bytes(plan, without=borrowed))
         # Matrices lie in the order of use, so those of one Linear are one matrix and prefetches run on into the next.
         used = [name for op in plan.program.ops if isinstance(op, ops.Linear) for name in op.matrices]
         self._offsets: dict[str, int] = {}
         offset = 0
         for name in dict.fromkeys([*used, *plan.program.shapes]):
-            self._offsets[name] = offset
-            offset += _packed_bytes(plan, name)
+            if name not in borrowed:
+                self._offsets[name] = offset
+                offset += _packed_bytes(plan, name)
 
     def address(self, name: str) -> int:
+        if self._parent and name not in self._offsets:
+            return self._parent.address(name)
         return self._memory.ctypes.data + self._offsets[name]
+
+    def copy(self, name: str, original: str, workers: Workers) -> Iterator[None]:
+        assert self._parent
+        old, new = self._parent._plan.formats[original], self._plan.formats[name]
+        decode = load_library(define_packing, self._isa, old).address("decode")
+        library = load_library(define_packing, self._isa, new)
+        panels, groups = panels_and_groups(self._plan.program.shapes[name])
+        source, target = self._parent.address(original), self.address(name)
+        for first in range(0, panels * groups, _COPY_GROUPS):
+            piece = Recode(
+                source=source + first * FORMATS[old].group_bytes,
+                source_group_bytes=FORMATS[old].group_bytes,
+                decode=decode,
+                target=target + first * FORMATS[new].group_bytes,
+                groups=min(_COPY_GROUPS, panels * groups - first),
+            )
+            stage = Stage(library.address("recode"), library.address("recode_tasks"), piece.address)
+            workers.run(stage.address, 1, 0)
+            yield
 
     def write(self, name: str, tensor: Tensor) -> None:
         outputs = tensor.shape[0]
