@@ -47,6 +47,8 @@ class ReferenceBackend:
                 case ops.Linear(source, matrices, targets):
                     products = [reference_ops.linear(buffers[source], weights[matrix]) for matrix in matrices]
                     buffers.update(zip(targets, products, strict=True))
+                case ops.Refine(source, matrix, target):
+                    buffers[target] = reference_ops.linear(buffers[source], weights[matrix])
                 case ops.AddBias(bias, target):
                     buffers[target] = buffers[target] + weights[bias]
                 case ops.Add(source, target):

@@ -16,15 +16,21 @@ _LARGEST_BATCH = 4  # wider passes are bound by arithmetic, which the copy does 
 
 
 def copy_plan(plan: Plan) -> Plan:
-    """Every product gets a matrix of its own. The embedding table and the vectors stay the model's."""
+    """Every product gets a matrix of its own. The embedding table and the vectors stay the model's.
+
+    Half of a four-bit copy's mistakes come from its head, so the leading logits are taken from the model's.
+    """
     program = plan.program
+    logits = next(op.source for op in program.ops if isinstance(op, ops.LogSumExp))
     copied = {name: _PREFIX + name for op in program.ops if isinstance(op, ops.Linear) for name in op.matrices}
-    renamed = [
-        dataclasses.replace(op, matrices=tuple(map(copied.__getitem__, op.matrices)))
-        if isinstance(op, ops.Linear)
-        else op
-        for op in program.ops
-    ]
+    renamed: list[ops.Op] = []
+    for op in program.ops:
+        if not isinstance(op, ops.Linear):
+            renamed.append(op)
+            continue
+        renamed.append(dataclasses.replace(op, matrices=tuple(copied[name] for name in op.matrices)))
+        if op.targets == (logits,):
+            renamed.append(ops.Refine(op.source, op.matrices[0], logits))
     shapes = program.shapes | {copy: program.shapes[name] for name, copy in copied.items()}
     formats = plan.formats | dict.fromkeys(copied.values(), "int4")
     return Plan(dataclasses.replace(program, ops=tuple(renamed), shapes=shapes), formats, plan.kv_dtype)

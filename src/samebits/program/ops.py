@@ -28,6 +28,15 @@ class Linear:
 
 
 @dataclass(frozen=True)
+class Refine:
+    """For drafters only: recomputes some of the largest of `target` with a finer matrix. Backends may differ."""
+
+    source: str
+    matrix: str
+    target: str
+
+
+@dataclass(frozen=True)
 class AddBias:
     bias: str
     target: str
@@ -100,7 +109,7 @@ class LogSumExp:
     source: str
 
 
-Op = Embed | RmsNorm | Linear | AddBias | Add | GatedSilu | Rope | Attention | Select | Tap | LogSumExp
+Op = Embed | RmsNorm | Linear | Refine | AddBias | Add | GatedSilu | Rope | Attention | Select | Tap | LogSumExp
 
 
 @dataclass(frozen=True)

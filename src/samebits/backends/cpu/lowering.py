@@ -48,7 +48,9 @@ class Lowering:
                     "rms_norm", source=buffer[source], table=weight(gain), epsilon=epsilon, target=buffer[target]
                 )
             case ops.Linear():
-                self._linear(op)
+                self._stage(*self._product(op, "matmul"), label=f"matmul {'+'.join(op.targets)}")
+            case ops.Refine(source, matrix, target):
+                self._step(*self._product(ops.Linear(source, (matrix,), (target,)), "refine"))
             case ops.AddBias(bias, target):
                 every_row = self._kept(Buffer(weight(bias), 0, program.widths[target]))
                 self._row_op("add", source=every_row, target=buffer[target])
@@ -72,7 +74,8 @@ class Lowering:
             case ops.LogSumExp(source):
                 self._row_op("log_sum_exp", source=buffer[source], target=buffer["summary"])
 
-    def _linear(self, op: ops.Linear) -> None:
+    def _product(self, op: ops.Linear, kernel: str) -> tuple[Library, str, MatMul]:
+        """Prepares the inputs, and gives what `kernel` needs."""
         sizes = [panels_and_groups(self._plan.program.shapes[name]) for name in op.matrices]
         library = load_library(define_matmul, self._isa, self._plan.formats[op.matrices[0]])
         arguments = MatMul(
@@ -85,7 +88,7 @@ class Lowering:
             selected=self._selected,
         )
         self._step(library, "prepare_inputs", arguments)
-        self._stage(library, "matmul", arguments, label=f"matmul {'+'.join(op.targets)}")
+        return library, kernel, arguments
 
     def _attention(self, op: ops.Attention) -> None:
         plan, state = self._plan, self._plan.program.states[op.state]

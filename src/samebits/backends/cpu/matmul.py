@@ -1,12 +1,14 @@
 """Products of activations and packed weights, in any format."""
 
+import functools
+import math
 from collections.abc import Callable
 
 from samebits.backends.cpu.formats import FORMATS, GROUPS_PER_BLOCK, HALF, PANEL, Format
 from samebits.backends.cpu.records import KERNEL, TASK_COUNT, Buffer, live_rows, row_of
 from samebits.backends.cpu.tiles import ReadAhead
-from samebits.native.control import Address, Integer, Module, Record, Variable, cases, loop, when
-from samebits.native.lanes import CACHE_LINE, ceil_div, lanes_below, minimum, where
+from samebits.native.control import Address, Integer, Module, Record, Variable, cases, loop, repeat, when
+from samebits.native.lanes import CACHE_LINE, ceil_div, fold_lanes, lanes_below, maximum, minimum, where
 from samebits.native.values import F32, I64, POINTER, Value, current_isa
 from samebits.numerics.order import GROUP
 
@@ -14,6 +16,7 @@ _SLAB_GROUPS = 4 * GROUPS_PER_BLOCK  # the inputs that a tile covers at a time w
 _CACHED_INPUT_BYTES = 400_000  # activations that stay in a core's second-level cache while weights stream past
 _PANELS_SHARING_A_SLAB = 4
 _READ_AHEAD_BYTES = 4096
+_REFINED_MARGIN, _REFINED_PANELS = 4.5, 20
 
 
 class MatMul(Record):
@@ -85,10 +88,39 @@ class _Tasks:
         self.per_chunk = ceil_div(op.panels, self.panels)
 
 
+def _define_refine(module: Module, layout: Format, one_row: Callable[..., Value]) -> None:
+    lanes, row_bytes = module.isa.lanes, GROUPS_PER_BLOCK * layout.input_group_bytes(module.isa)
+
+    @module.function(*KERNEL)
+    def refine(arguments: Value, this_pass: Value, row: Value, peaks: Value) -> None:
+        """Recomputes the few panels whose outputs come closest to the row's largest."""
+        op = MatMul.at(arguments)
+        outputs, width, peak = row_of(op.target, row), Buffer.at(op.target).width, Variable(-math.inf)
+        for index in loop(0, op.panels):
+            starts = [index * PANEL + offset for offset in range(0, PANEL, lanes)]
+            vectors = [where(lanes_below(at, width), (outputs + 4 * at).load(F32, lanes), -math.inf) for at in starts]
+            largest = fold_lanes(functools.reduce(maximum, vectors), maximum)
+            (peaks + 4 * index).store(largest)
+            peak.value = maximum(largest, peak.value)
+        margin = Variable(_REFINED_MARGIN)
+        with repeat() as leave_if:
+            count = Variable(0)
+            for index in loop(0, op.panels):
+                count.value += where((peaks + 4 * index).load(F32) > peak.value - margin.value, 1, 0)
+            leave_if(count.value <= _REFINED_PANELS)
+            margin.value = margin.value * 0.8 - 0.01
+        for index in loop(0, op.panels):
+            with when((peaks + 4 * index).load(F32) > peak.value - margin.value):
+                panel = op.weights + index * op.groups * layout.group_bytes
+                inputs = op.inputs + row * row_bytes, live_rows(this_pass, op.selected) * row_bytes
+                one_row(panel, *inputs, outputs + 4 * PANEL * index, 0, 0, op.groups, panel + 1024, CACHE_LINE)
+
+
 def define_matmul(module: Module, format_name: str) -> None:
     layout, lanes = FORMATS[format_name], module.isa.lanes
     most_rows, row_bytes = layout.most_rows(module.isa), GROUPS_PER_BLOCK * layout.input_group_bytes(module.isa)
     tiles = {rows: _define_tile(module, layout, rows) for rows in range(1, most_rows + 1)}
+    _define_refine(module, layout, tiles[1])
 
     @module.function(*KERNEL)
     def prepare_inputs(arguments: Value, this_pass: Value, row: Value, scratch: Value) -> None:
