@@ -85,7 +85,9 @@ def load(
             second = source if is_itself else draft if isinstance(draft, Source) else open_source(draft)
             drafters.require_same_vocabulary(second.name, second.tokenizer, source)
             shared: dict[str, Any] = {"kv_dtype": kv_dtype, "device": device, "threads": threads, "compile": compile}
-            draft = load(second, quantize=quantize if is_itself else "int8", generation_config=False, draft=None, **shared)
+            draft = load(
+                second, quantize=quantize if is_itself else "int8", generation_config=False, draft=None, **shared
+            )
             stack.enter_context(draft)
             spare = memory.spare_memory(plan, dtypes, source.name)
         elif isinstance(draft, Model):

@@ -1,61 +1,80 @@
 """What a pass costs on this machine, and so what a proposal is worth."""
 
 import bisect
+import math
 import statistics
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
 
 _SAMPLES = 5
-_STALE_STEPS = 400  # a width that was not tried for this long is tried again
+# By the number of samples: after how many steps an unused timing is doubted. One slow pass must not rule a width out.
+_TRUSTED_STEPS = (0, 3, 12, 30, 60, 60)
+_DOUBT = 0.85
 _RATE_MEMORY = 0.95
 
 
+@dataclass
+class _Timing:
+    samples: deque[float] = field(default_factory=lambda: deque(maxlen=_SAMPLES))
+    seconds: float = 0.0
+    discount: float = 1.0
+    steps_trusted: float = 0
+
+
 class PassCost:
-    """Seconds by rows. A width not yet timed gets a hopeful estimate, so that it is tried if it might pay."""
+    """Seconds by rows. Widths that were not timed lately get hopeful estimates, to be tried if they might pay."""
 
     def __init__(self) -> None:
-        self._level = 1.0  # follows what slows all widths alike, such as a longer context or a busy machine
-        self._samples: dict[int, deque[float]] = {}
-        self._last_seen: dict[int, int] = {}
-        self._step = 0
+        self._timings: dict[int, _Timing] = {}
         self._widths: list[int] = []
         self._costs: list[float] = []
 
-    def knows(self, rows: int) -> bool:
-        at = bisect.bisect_right(self._widths, rows)
-        return at > 0 and self._widths[at - 1] >= 0.8 * rows
+    def has_timed(self, rows: int) -> bool:
+        return any(0.8 * rows <= width <= rows for width in self._widths)
 
     def __call__(self, rows: int) -> float:
         at = bisect.bisect_right(self._widths, rows)
-        wider = at < len(self._widths)
-        cost = self._costs[at] * (rows / self._widths[at]) if wider else 0.0
-        if at:
-            cost = max(cost, self._costs[at - 1] * (rows / self._widths[at - 1]) ** (0.05 if wider else 0.4))
-        return self._level * cost
+        narrower, cost = (self._widths[at - 1], self._costs[at - 1]) if at else (0, 0.0)
+        if rows == narrower:
+            return cost
+        if at < len(self._widths):  # costs rise in steps, so a narrower pass may cost a little less per row
+            return max(cost, self._costs[at] * max(rows - 1, 0.8 * rows) / self._widths[at])
+        return cost * max((rows / narrower) ** 0.3, rows / (narrower + 3)) if at else 0.0
 
-    def observe(self, rows: int, seconds: float) -> None:
-        samples = self._samples.setdefault(rows, deque(maxlen=_SAMPLES))
-        if len(samples) >= 3:
-            self._level *= min(max(seconds / (self._level * statistics.median(samples)), 0.7), 1.4) ** 0.25
-        samples.append(seconds / self._level)
-        self._last_seen[rows] = self._step
+    def observe(self, rows: int, seconds: float, is_plain: bool = False) -> None:
+        """A plain pass is what drafting is compared with, so it is never doubted."""
+        timing = self._timings.setdefault(rows, _Timing())
+        timing.samples.append(seconds)
+        timing.seconds, timing.discount = statistics.median_low(timing.samples), 1.0
+        timing.steps_trusted = math.inf if is_plain else _TRUSTED_STEPS[len(timing.samples)]
         self._tabulate()
 
     def age(self) -> None:
-        self._step += 1
-        for rows in [rows for rows, step in self._last_seen.items() if self._step - step > _STALE_STEPS]:
-            del self._samples[rows], self._last_seen[rows]
+        changed = False
+        for timing in self._timings.values():
+            timing.steps_trusted -= 1
+            if timing.steps_trusted < 0:
+                timing.steps_trusted, changed = _TRUSTED_STEPS[len(timing.samples)], True
+                timing.discount *= _DOUBT
+        if changed:
             self._tabulate()
 
     def _tabulate(self) -> None:
-        self._widths = sorted(self._samples)
-        self._costs = [statistics.median_low(self._samples[rows]) for rows in self._widths]
-        for at in reversed(range(len(self._costs) - 1)):  # a pass cannot cost more than a wider one
-            self._costs[at] = min(self._costs[at], self._costs[at + 1])
+        """A pass costs no more than a wider one did, and is not hoped to cost less than a narrower one."""
+        self._widths = sorted(self._timings)
+        timings = [self._timings[width] for width in self._widths]
+        ceilings = list(accumulate((timing.seconds for timing in reversed(timings)), min))[::-1]
+        self._costs, least_per_row = [], min(t.seconds / width for width, t in self._timings.items())
+        for width, timing, ceiling in zip(self._widths, timings, ceilings, strict=True):
+            # Doubt lowers a cost to that of the cheapest rows seen, and only for the narrowest below that.
+            floor = max(self._costs[-1], least_per_row * (width - 1)) if self._costs else 0.0
+            self._costs.append(min(max(timing.seconds * timing.discount, floor), ceiling))
 
 
 def best_count(values: Sequence[float], cost: PassCost, rows: int) -> tuple[int, float]:
-    """How many of `values`, in seconds and descending, to add to a pass of `rows`, and the seconds that they gain."""
+    """How many of `values`, in seconds and in order, to add to a pass of `rows`, and the seconds that they gain."""
     count, best, total = 0, 0.0, cost(rows)
     for index, value in enumerate(values, 1):
         total += value
@@ -87,7 +106,7 @@ class Economy:
 
     def observe(self, batch: int, rows: int, tokens: int, draft_seconds: float, verify_seconds: float) -> None:
         self.verify.age()
-        self.verify.observe(rows, verify_seconds)
+        self.verify.observe(rows, verify_seconds, is_plain=rows == batch)
         plain, spent = self._recent.get(batch.bit_length(), (0.0, 0.0))
         self._recent[batch.bit_length()] = (
             plain * _RATE_MEMORY + tokens * self.verify(batch) / batch,

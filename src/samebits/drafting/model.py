@@ -99,7 +99,7 @@ class ModelDrafter:
 
     def _choose(self, trees: list[TreeRows], batch: int) -> dict[TreeRows, set[Node]]:
         economy, context = self._economy, self._backend.plan.program.context
-        places: list[tuple[float, TreeRows, Node]] = []
+        places: list[tuple[float, float, TreeRows, Node]] = []  # with the reach of the node, and of its tip
         likely = 0
         for tree in trees:
             draft = tree.draft
@@ -107,17 +107,23 @@ class ModelDrafter:
             if not economy.fixed_tokens:
                 self._lookup.grow(draft, tips, _GUESSES_PER_PASS if batch < 3 else 1)
             deepest = min(draft.limit - 1, context - len(draft.tokens))
-            below = [node for tip in tips for node in (tip, *tip.descendants()) if node.depth <= deepest]
-            places += [(node.reach, tree, node) for node in below]
-            likely += sum(node.reach > 0.2 for node in tree.fed) + 1
-        places.sort(key=lambda place: -place[0])
-        count = min(len(places), self._most_rows)
-        if places and not economy.fixed_tokens:
-            token, row = self._hit_rate * economy.token_seconds(batch), economy.row_seconds(likely)
-            values = [reach * (token - row) for reach, _, _ in places[:count] if reach > _LEAST_REACH]
-            count = best_count(values, self._cost, 0)[0]
+            for tip in tips:
+                below = (node for node in (tip, *tip.descendants()) if node.depth <= deepest)
+                places += [(node.reach, tip.reach, tree, node) for node in below]
+            likely += sum(node.reach > 0.3 for node in tree.fed) + 1
+        places = sorted(places, key=lambda place: -place[0])[: self._most_rows]
+        if not economy.fixed_tokens:
+            token, row = economy.token_seconds(batch), economy.row_seconds(likely)
+
+            def worth(reach: float, tip_reach: float, _: TreeRows, node: Node) -> float:
+                """A new child pays for a row only if the guesses that lead to it hold up."""
+                guessed = max((child.chance for child in node.children.values()), default=0.0) * self._keeps_guesses
+                return reach * (self._hit_rate * token - row / tip_reach) - max(reach * guessed * token - row, 0.0)
+
+            values = [worth(*place) for place in places if place[0] > _LEAST_REACH]
+            del places[best_count(values, self._cost, 0)[0] :]
         chosen: dict[TreeRows, set[Node]] = {}
-        for _, tree, node in places[:count]:
+        for _, _, tree, node in places:
             chosen.setdefault(tree, set()).add(node)
         return chosen
 

@@ -7,7 +7,14 @@ outputs in pairs of vectors, one from each half of the panel. A *square* is one 
 from collections.abc import Sequence
 from typing import Protocol
 
-from samebits.backends.cpu.byte_dot import ByteDot, activation_bytes, layer_count, layer_of, stored_activations, stored_offset
+from samebits.backends.cpu.byte_dot import (
+    ByteDot,
+    activation_bytes,
+    layer_count,
+    layer_of,
+    stored_activations,
+    stored_offset,
+)
 from samebits.backends.cpu.tiles import Grid, ReadAhead, add_outer_product, vectors_that_fit, zero_grid
 from samebits.native.control import loop
 from samebits.native.isa import Isa

@@ -15,7 +15,6 @@ from samebits.numerics.order import GROUP
 _SLAB_GROUPS = 4 * GROUPS_PER_BLOCK  # the inputs that a tile covers at a time when several tiles share weights
 _CACHED_INPUT_BYTES = 400_000  # activations that stay in a core's second-level cache while weights stream past
 _PANELS_SHARING_A_SLAB = 4
-_READ_AHEAD_BYTES = 4096
 _REFINED_MARGIN, _REFINED_PANELS = 4.5, 20
 
 
@@ -120,6 +119,7 @@ def define_matmul(module: Module, format_name: str) -> None:
     layout, lanes = FORMATS[format_name], module.isa.lanes
     most_rows, row_bytes = layout.most_rows(module.isa), GROUPS_PER_BLOCK * layout.input_group_bytes(module.isa)
     tiles = {rows: _define_tile(module, layout, rows) for rows in range(1, most_rows + 1)}
+    read_ahead = 4096 if lanes == 16 else 1536  # bytes; the best on an Ice Lake Xeon and on a Zen 3 EPYC
     _define_refine(module, layout, tiles[1])
 
     @module.function(*KERNEL)
@@ -153,7 +153,7 @@ def define_matmul(module: Module, format_name: str) -> None:
                 panel, here = op.weights + index * panel_bytes, index * panel_bytes + first * layout.group_bytes
                 next_slab = where(stop < op.groups, first_panel * op.groups + stop, stop_panel * op.groups)
                 following = where(index + 1 < stop_panel, here + panel_bytes, next_slab * layout.group_bytes)
-                ahead = Variable(op.weights + where(alone, here + _READ_AHEAD_BYTES, following))
+                ahead = Variable(op.weights + where(alone, here + read_ahead, following))
                 for tile in loop(first_tile, stop_tile):
                     row, stop_row = (tasks.rows * t // all_tiles for t in (tile, tile + 1))
                     inputs, outputs = (
