@@ -5,29 +5,22 @@ import math
 import statistics
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import accumulate
 
 _SAMPLES = 5
-# By the number of samples: after how many steps an unused timing is doubted. One slow pass must not rule a width out.
-_TRUSTED_STEPS = (0, 3, 12, 30, 60, 60)
-_DOUBT = 0.85
+# By the number of samples: for how many steps a timing is believed. One slow pass must not rule a width out.
+_TRUSTED_STEPS = (0, 10, 40, 100, 200, 200)
+_USUAL_KNEE = 4  # about the rows at which arithmetic overtakes reading the weights
 _RATE_MEMORY = 0.95
 
 
-@dataclass
-class _Timing:
-    samples: deque[float] = field(default_factory=lambda: deque(maxlen=_SAMPLES))
-    seconds: float = 0.0
-    discount: float = 1.0
-    steps_trusted: float = 0
-
-
 class PassCost:
-    """Seconds by rows. Widths that were not timed lately get hopeful estimates, to be tried if they might pay."""
+    """Seconds by rows, from recent timings."""
 
     def __init__(self) -> None:
-        self._timings: dict[int, _Timing] = {}
+        self._samples: dict[int, deque[float]] = {}
+        self._trusted: dict[int, tuple[float, float]] = {}  # seconds, and the last step at which they count
+        self._step = 0
         self._widths: list[int] = []
         self._costs: list[float] = []
 
@@ -35,42 +28,35 @@ class PassCost:
         return any(0.8 * rows <= width <= rows for width in self._widths)
 
     def __call__(self, rows: int) -> float:
-        at = bisect.bisect_right(self._widths, rows)
-        narrower, cost = (self._widths[at - 1], self._costs[at - 1]) if at else (0, 0.0)
-        if rows == narrower:
-            return cost
-        if at < len(self._widths):  # costs rise in steps, so a narrower pass may cost a little less per row
-            return max(cost, self._costs[at] * max(rows - 1, 0.8 * rows) / self._widths[at])
-        return cost * max((rows / narrower) ** 0.3, rows / (narrower + 3)) if at else 0.0
+        """Zero until something is timed, so that a first pass is always tried."""
+        widths, costs = self._widths, self._costs
+        if not (rows and widths):
+            return 0.0
+        at = bisect.bisect_left(widths, rows)
+        if 0 < at < len(widths):
+            return costs[at] - (costs[at] - costs[at - 1]) * (widths[at] - rows) / (widths[at] - widths[at - 1])
+        nearest = min(at, len(widths) - 1)
+        return costs[nearest] * math.hypot(rows, _USUAL_KNEE) / math.hypot(widths[nearest], _USUAL_KNEE)
 
     def observe(self, rows: int, seconds: float, is_plain: bool = False) -> None:
-        """A plain pass is what drafting is compared with, so it is never doubted."""
-        timing = self._timings.setdefault(rows, _Timing())
-        timing.samples.append(seconds)
-        timing.seconds, timing.discount = statistics.median_low(timing.samples), 1.0
-        timing.steps_trusted = math.inf if is_plain else _TRUSTED_STEPS[len(timing.samples)]
+        """A plain pass is what drafting is compared with, so its timing stands until there is a newer one."""
+        samples = self._samples.setdefault(rows, deque(maxlen=_SAMPLES))
+        samples.append(seconds)
+        until = math.inf if is_plain else self._step + _TRUSTED_STEPS[len(samples)]
+        self._trusted[rows] = statistics.median_low(samples), until
         self._tabulate()
 
     def age(self) -> None:
-        changed = False
-        for timing in self._timings.values():
-            timing.steps_trusted -= 1
-            if timing.steps_trusted < 0:
-                timing.steps_trusted, changed = _TRUSTED_STEPS[len(timing.samples)], True
-                timing.discount *= _DOUBT
-        if changed:
+        self._step += 1
+        if stale := [rows for rows, (_, until) in self._trusted.items() if until < self._step]:
+            for rows in stale:
+                del self._trusted[rows]
             self._tabulate()
 
     def _tabulate(self) -> None:
-        """A pass costs no more than a wider one did, and is not hoped to cost less than a narrower one."""
-        self._widths = sorted(self._timings)
-        timings = [self._timings[width] for width in self._widths]
-        ceilings = list(accumulate((timing.seconds for timing in reversed(timings)), min))[::-1]
-        self._costs, least_per_row = [], min(t.seconds / width for width, t in self._timings.items())
-        for width, timing, ceiling in zip(self._widths, timings, ceilings, strict=True):
-            # Doubt lowers a cost to that of the cheapest rows seen, and only for the narrowest below that.
-            floor = max(self._costs[-1], least_per_row * (width - 1)) if self._costs else 0.0
-            self._costs.append(min(max(timing.seconds * timing.discount, floor), ceiling))
+        self._widths = sorted(self._trusted)
+        # A pass costs no more than a wider one did.
+        self._costs = list(accumulate((self._trusted[rows][0] for rows in reversed(self._widths)), min))[::-1]
 
 
 def best_count(values: Sequence[float], cost: PassCost, rows: int) -> tuple[int, float]:
@@ -99,9 +85,14 @@ class Economy:
         """Of one more row in a pass of `rows`."""
         return (self.verify(rows + 2) - self.verify(rows)) / 2
 
+    def least_reach(self, batch: int) -> float:
+        """Below this chance of being accepted, a proposal does not pay for even the cheapest row."""
+        token = self.token_seconds(batch)
+        return min(self.row_seconds(batch), self.verify(batch + 1) - self.verify(batch)) / token if token else 0.0
+
     def spare_rows(self, batch: int, most: int) -> int:
         """How many rows each reply can add at almost no cost."""
-        affordable = 1.15 * self.verify(batch)
+        affordable = 1.25 * self.verify(batch)
         return next((rows for rows in range(most) if self.verify(batch * (rows + 2)) > affordable), most)
 
     def observe(self, batch: int, rows: int, tokens: int, draft_seconds: float, verify_seconds: float) -> None:

@@ -25,8 +25,8 @@ class Jacobi:
             guesses: list[int] = []
             accepted = 0
             if draft.previous:
-                accepted = len(draft.tokens) - len(draft.previous.tokens) - 1
                 block = draft.previous.root.descendants()
+                accepted = min(len(draft.tokens) - len(draft.previous.tokens) - 1, len(block))
                 guesses = [node.prediction for node in block[accepted:] if node.prediction is not None]
             size = self._economy.fixed_tokens or max(spare, min(2 * accepted, _LONGEST_BLOCK))
             draft.extend([*guesses, *filler(draft, size)][:size], proposer="jacobi")

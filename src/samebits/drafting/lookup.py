@@ -30,6 +30,7 @@ class Lookup:
         self._shared: Predictions | None = {} if across_requests else None
 
     def propose(self, drafts: Sequence[Draft]) -> None:
+        least = self._economy.least_reach(len(drafts))
         for draft in drafts:
             self.catch_up(draft)
             if self._economy.fixed_tokens:
@@ -37,7 +38,7 @@ class Lookup:
                 while node:
                     node = max(self._guess(draft, node), key=lambda guess: guess.chance, default=None)
             else:
-                self.grow(draft, [draft.root], max(2, _MOST_GUESSES // len(drafts)))
+                self.grow(draft, [draft.root], max(2, _MOST_GUESSES // len(drafts)), least)
 
     def catch_up(self, draft: Draft) -> None:
         """Comes first in each draft."""
@@ -59,11 +60,11 @@ class Lookup:
             votes = min(votes + 1, _MOST_VOTES) if token == prediction else votes - 1
             known[tail[-order:]] = (token, votes) if votes else (prediction, 1)
 
-    def grow(self, draft: Draft, tips: Iterable[Node], most: int) -> None:
+    def grow(self, draft: Draft, tips: Iterable[Node], most: int, least_reach: float = 0.0) -> None:
         """Guesses below the `most` likeliest places, starting from `tips`."""
         frontier = [(-tip.reach, id(tip), tip) for tip in tips]
         heapq.heapify(frontier)
-        while most and frontier and -frontier[0][0] > _LEAST_REACH:
+        while most and frontier and -frontier[0][0] > max(least_reach, _LEAST_REACH):
             reach, _, node = heapq.heappop(frontier)
             most -= not node.children
             for child in list(node.children.values()) or self._guess(draft, node):

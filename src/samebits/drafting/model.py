@@ -53,11 +53,12 @@ class ModelDrafter:
         fitting = [tree for tree in trees if len(tree.draft.tokens) < min(program.context, store.capacity)]
         while self._extend(fitting, len(drafts)):
             pass
+        least = self._economy.least_reach(len(drafts))
         for tree in trees:
             self._memory.close(tree.draft, tree.branches)
             unchecked = [node for node in _frontier(tree) if node not in tree.fed]
             if self._keeps_guesses and not self._economy.fixed_tokens:
-                self._lookup.grow(tree.draft, unchecked, max(2, 12 // len(drafts)))
+                self._lookup.grow(tree.draft, unchecked, max(2, 12 // len(drafts)), least)
             else:
                 for node in unchecked:
                     node.children.clear()
@@ -99,6 +100,8 @@ class ModelDrafter:
 
     def _choose(self, trees: list[TreeRows], batch: int) -> dict[TreeRows, set[Node]]:
         economy, context = self._economy, self._backend.plan.program.context
+        if not economy.fixed_tokens and economy.least_reach(batch) > 0.75 * self._hit_rate:
+            return {}  # verifying is bound by arithmetic, so a cheaper model has too little to save
         places: list[tuple[float, float, TreeRows, Node]] = []  # with the reach of the node, and of its tip
         likely = 0
         for tree in trees:

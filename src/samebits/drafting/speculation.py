@@ -11,6 +11,7 @@ from samebits.drafting.odds import Odds
 
 MOST_ROWS = 256  # of proposals in one pass
 DEEPEST = 64
+_LONGEST_REST = 7
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class Speculation:
         self._drafter, self.economy, self._odds = drafter, economy, odds
         self._copy = drafter if isinstance(drafter, CopyDrafter) else None
         self.seconds = 0.0  # that the last proposals took
+        self._empty_rounds = self._rest = 0
+
+    def rests(self, batch: int) -> bool:
+        """Where asking the drafter has long been in vain, a batch skips some rounds: asking takes time too."""
+        self._rest -= 1
+        return batch > 1 and self._rest >= 0
 
     def propose(self, drafts: Mapping[Hashable, Draft], batch: int, most_rows: int) -> dict[Hashable, Proposal]:
         """`batch` rows will be in the pass in any case."""
@@ -52,6 +59,8 @@ class Speculation:
             worth = economy.token_seconds(batch)
             del ranked[best_count([node.reach * worth for node in ranked], economy.verify, batch)[0] :]
         kept = set(ranked)
+        self._empty_rounds = 0 if kept else self._empty_rounds + 1
+        self._rest = min(self._empty_rounds // 3, _LONGEST_REST)
         self.seconds = time.perf_counter() - started
         return {key: Proposal(drafts[key], [node for node in nodes if node in kept]) for key, nodes in trees.items()}
 

@@ -122,7 +122,7 @@ class Scheduler:
         if self.speculation is None or (self.waiting and batch < self._limits.max_batch):
             return {}
         replies = [job for job in self._running if isinstance(job, GenerationJob) and job.passes and self._decodes(job)]
-        if not replies or len(replies) < batch:
+        if not replies or len(replies) < batch or self.speculation.rests(batch):
             return {}
         drafts: dict[Hashable, Draft] = {}
         for job in replies:
