@@ -28,6 +28,7 @@ from samebits.state import StateStore
 from samebits.text import Tokenizer
 
 NAMES = ("auto", "lookup", "self", "jacobi", "lookahead")
+ITSELF: Any = object()  # the model as its own draft model, which shares its weights
 _WORTHWHILE_SHARE = 0.6  # of the model's bytes, beyond which a copy saves too little
 
 
@@ -69,8 +70,8 @@ class DraftPlan:
     _pages: tuple[int, int] = (0, 0)  # of a separate model
 
     def reserve(self, plan: Plan, spare: int, max_batch: int, device: str) -> None:
-        if isinstance(self.draft, Model):
-            theirs = self.draft.runtime.backend.plan
+        if isinstance(self.draft, Model) or self.draft is ITSELF:
+            theirs = plan if self.draft is ITSELF else self.draft.runtime.backend.plan
             share = theirs.page_bytes / (theirs.page_bytes + plan.page_bytes)
             self._pages = memory.page_budget(theirs, int(spare * share), None, max_batch)
             self.bytes = self._pages[0] * theirs.page_bytes
@@ -88,8 +89,8 @@ class DraftPlan:
     def open(self, target: Backend, workers: Workers) -> Callable[[StateStore], Speculation | None]:
         """Gives what starts drafting afresh, as the engine does whenever it drops its state."""
         backend = target.sibling(self._copy, workers, MAX_ROWS) if self._copy else None
-        if isinstance(self.draft, Model):
-            theirs = self.draft.runtime.backend
+        if isinstance(self.draft, Model) or self.draft is ITSELF:
+            theirs = target if self.draft is ITSELF else self.draft.runtime.backend
             backend, self.draft = theirs.sibling(theirs.plan, workers, MAX_ROWS, self._pages[0]), "model"
         return lambda store: None if self.draft is None else self._start(backend, store)
 

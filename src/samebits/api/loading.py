@@ -80,15 +80,13 @@ def load(
     plan = Plan(source.program, choose_formats(source.program, dtypes, quantize), kv_dtype)
     spare = memory.spare_memory(plan, dtypes, source.name)
     with contextlib.ExitStack() as stack:
-        if draft_is_named:
-            is_itself = draft == model
-            second = source if is_itself else draft if isinstance(draft, Source) else open_source(draft)
+        if draft_is_named and draft == model:
+            draft = drafters.ITSELF
+        elif draft_is_named:
+            second = draft if isinstance(draft, Source) else open_source(draft)
             drafters.require_same_vocabulary(second.name, second.tokenizer, source)
             shared: dict[str, Any] = {"kv_dtype": kv_dtype, "device": device, "threads": threads, "compile": compile}
-            draft = load(
-                second, quantize=quantize if is_itself else "int8", generation_config=False, draft=None, **shared
-            )
-            stack.enter_context(draft)
+            draft = stack.enter_context(load(second, quantize="int8", generation_config=False, draft=None, **shared))
             spare = memory.spare_memory(plan, dtypes, source.name)
         elif isinstance(draft, Model):
             drafters.require_same_vocabulary(draft.name, draft.runtime.tokenizer, source)

@@ -27,7 +27,7 @@ _TINY = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     name: str
     revision: str | None

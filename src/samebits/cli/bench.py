@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-import samebits
-from samebits.cli import results, terminal
-from samebits.cli.groups import given
+from samebits.cli import drafts, results, terminal
+from samebits.cli.loading import load
 from samebits.cli.options import DEFAULT_MODEL, AsJson, EngineOptions, ModelName, ModelOptions
 
 if TYPE_CHECKING:
     from samebits.tools.bench import Speeds, Workload
+    from samebits.tools.draft_bench import DraftSpeeds
 
 
 def bench(
@@ -32,39 +32,55 @@ def bench(
     from samebits import system
     from samebits.backends.cpu.bandwidth import read_bandwidth
     from samebits.tools.bench import Bench, Workload
+    from samebits.tools.draft_bench import measure_drafts
 
     workload = Workload(prompt_tokens, context, max_tokens, batch, runs)
-    with samebits.load(name, **{"draft": None, "max_batch": batch, **given(loading, engine)}) as model:
+    with load(name, loading, engine, max_batch=batch) as model:
         threads, timer = model.runtime.threads, Bench(model, workload)
         setting = {**results.identity(model), "cpu": system.cpu_name(), "device": model.device, "threads": threads}
         if profile:
             terminal.progress("Tracing")
             profile.write_text(json.dumps(timer.trace()), encoding="utf-8")
         speeds = timer.measure(lambda run: terminal.progress(f"Timing run {run} of {runs}"))
+        drafted = None
+        if model.runtime.engine.scheduler.speculation:
+            drafted = measure_drafts(model, max_tokens, lambda reply: terminal.progress(f"Timing drafts: {reply}"))
+    peak = system.peak_memory()
     terminal.progress("Measuring read bandwidth")
     bandwidth = read_bandwidth(threads)  # last, so that its buffer is not counted as peak memory
     if as_json:
         figures = dataclasses.asdict(workload) | dataclasses.asdict(speeds)
-        terminal.write_json(setting | figures | {"machine_bytes_per_second": bandwidth})
-    else:
-        terminal.write("{model} on {cpu}, {device}, threads: {threads}\n".format(**setting))
-        _show(workload, speeds, bandwidth)
+        figures["drafts"] = dataclasses.asdict(drafted) if drafted else None
+        terminal.write_json(setting | figures | {"peak_memory_bytes": peak, "machine_bytes_per_second": bandwidth})
+        return
+    terminal.write("{model} on {cpu}, {device}, threads: {threads}\n".format(**setting))
+    memory = ["peak memory", f"{peak / 1e6:,.0f}", "MB", f"weights: {speeds.weight_bytes / 1e6:,.0f} MB"]
+    rows = [*_plain_rows(workload, speeds, bandwidth), *(_draft_rows(drafted) if drafted else []), memory]
+    terminal.write_table(rows, right_aligned=(1,))
 
 
-def _show(workload: "Workload", speeds: "Speeds", bandwidth: float) -> None:
+def _plain_rows(workload: "Workload", speeds: "Speeds", bandwidth: float) -> list[list[str]]:
     prompt = f"a prompt of {workload.prompt_tokens:,} tokens"
-    decoding = f"{workload.batch} x {workload.max_tokens:,} tokens from a context of {workload.context:,}"
+    decoding = f"{workload.batch} x {workload.max_tokens:,} tokens from a context of {workload.context:,}, no drafts"
     share = f"{speeds.decode_bytes_per_second / bandwidth:.0%} of this machine's {bandwidth / 1e9:,.1f} GB/s"
-    rows = [
+    return [
         ["prefill", f"{speeds.prefill_tokens_per_second:,.1f}", "tokens/s", prompt],
         ["first token", f"{speeds.first_token_seconds * 1e3:,.1f}", "ms", prompt],
         ["decode", f"{speeds.decode_tokens_per_second:,.1f}", "tokens/s", decoding],
         ["decode reads", f"{speeds.decode_bytes_per_second / 1e9:,.1f}", "GB/s", share],
-        [
-            "peak memory",
-            f"{speeds.peak_memory_bytes / 1e6:,.0f}",
-            "MB",
-            f"weights: {speeds.weight_bytes / 1e6:,.0f} MB",
-        ],
     ]
-    terminal.write_table(rows, right_aligned=(1,))
+
+
+def _draft_rows(speeds: "DraftSpeeds") -> list[list[str]]:
+    replies = f"replies: {speeds.replies}, left out for looping: {speeds.looped_replies}"
+    if not (speeds.tokens_per_second and speeds.plain_tokens_per_second):
+        return [["with drafts", "-", "", replies]]
+    gain = f"{speeds.tokens_per_second / speeds.plain_tokens_per_second:.2f}x the same replies without"
+    passes = f"passes by drafts accepted: {drafts.histogram(speeds.accepted_histogram)}"
+    return [
+        ["with drafts", f"{speeds.tokens_per_second:,.1f}", "tokens/s", f"{gain}; {replies}"],
+        ["tokens per pass", f"{speeds.tokens_per_pass:.2f}", "", ""],
+        ["accepted", f"{speeds.mean_accepted:.2f}", "a pass", passes],
+        ["drafting", f"{speeds.draft_seconds:.2f}", "s", ""],
+        ["verifying", f"{speeds.verify_seconds:.2f}", "s", ""],
+    ]

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-import samebits
 from samebits.cli import inputs, results, terminal
 from samebits.cli.groups import given
+from samebits.cli.loading import load
 from samebits.cli.options import (
     DEFAULT_MODEL,
     AsJson,
@@ -19,6 +19,7 @@ from samebits.cli.options import (
     ModelName,
     ModelOptions,
     SamplingOptions,
+    ShowDrafts,
     TextFile,
     json_object,
 )
@@ -40,21 +41,22 @@ def chat(
     template_kwargs: Annotated[
         Any, Option(parser=json_object, metavar="JSON", help="More variables for the chat template.")
     ] = None,
+    show_drafts: ShowDrafts = False,
     as_json: AsJson = False,
 ) -> None:
     """Answer a question, or hold a conversation if there is none."""
-    results.require_printable(sampling, as_json)
+    display = results.Display(sampling, as_json, show_drafts)
     interactive = question is None and file is None and inputs.is_interactive()
     if interactive and sampling.n not in (None, 1):
         raise InputError("a conversation has one reply at a time: give a question to use --n")
     opening = [] if system is None else [_message("system", system)]
     if not interactive:
         opening.append(_message("user", inputs.read_text(question, file)))
-    with samebits.load(name, **given(loading, engine)) as model:
+    with load(name, loading, engine) as model:
         ask: Callable[..., Any] = partial(model.chat, date=date, template_kwargs=template_kwargs)
 
         def answer(messages: Messages, **listener: Any) -> None:
-            results.show_replies(model, partial(ask, messages), sampling, as_json, **listener)
+            display.show(model, partial(ask, messages), **listener)
 
         if interactive:
             # A bad option must end the command now, and not fail every question in turn.

@@ -5,9 +5,8 @@ from typing import Annotated
 
 from typer import Argument
 
-import samebits
 from samebits.cli import inputs, results
-from samebits.cli.groups import given
+from samebits.cli.loading import load
 from samebits.cli.options import (
     DEFAULT_MODEL,
     AsJson,
@@ -15,6 +14,7 @@ from samebits.cli.options import (
     ModelName,
     ModelOptions,
     SamplingOptions,
+    ShowDrafts,
     TextFile,
 )
 
@@ -26,10 +26,11 @@ def generate(
     prompt: Annotated[str | None, Argument(help="The text to continue, or - for stdin.")] = None,
     file: TextFile = None,
     name: ModelName = DEFAULT_MODEL,
+    show_drafts: ShowDrafts = False,
     as_json: AsJson = False,
 ) -> None:
     """Continue raw text, with no chat template."""
-    results.require_printable(sampling, as_json)
+    display = results.Display(sampling, as_json, show_drafts)
     text = inputs.read_text(prompt, file)
-    with samebits.load(name, **given(loading, engine)) as model:
-        results.show_replies(model, partial(model.generate, text), sampling, as_json)
+    with load(name, loading, engine) as model:
+        display.show(model, partial(model.generate, text))

@@ -32,6 +32,7 @@ TextFile = Annotated[
         "and none from an argument.",
     ),
 ]
+ShowDrafts = Annotated[bool, Option("--show-drafts", help="Colour each token by who proposed it.")]
 TopLogprobs = Annotated[int | None, Option(help="Also give this many of the likeliest tokens at each position.")]
 
 
@@ -60,6 +61,11 @@ class EngineOptions:
     chunk_size: Annotated[int | None, Option(help="The most prompt tokens in one pass.")] = None
     max_batch: Annotated[int | None, Option(help="The most requests in one pass.")] = None
     cache_memory: Annotated[str | None, Option(metavar="SIZE", help="Room for keys and values, such as 2GB.")] = None
+    draft: Annotated[
+        str | None,
+        Option(help="auto, none, lookup, self, jacobi, lookahead, or a draft model's hub id or path.  [default: auto]"),
+    ] = None
+    draft_tokens: Annotated[int | None, Option(help="A fixed draft length. By default it adapts.")] = None
 
 
 @dataclass(frozen=True)

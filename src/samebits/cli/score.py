@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-import samebits
 from samebits.cli import inputs, results, score_lines, terminal
-from samebits.cli.groups import given
+from samebits.cli.loading import load
 from samebits.cli.options import DEFAULT_MODEL, AsJson, EngineOptions, ModelName, ModelOptions, TextFile, TopLogprobs
 from samebits.errors import InputError
 
@@ -38,7 +37,7 @@ def score(
         raise InputError("--top-logprobs with --lines needs --json")
     sentences = score_lines.read(lines) if lines else {}
     text = None if lines else inputs.read_text(text, file)
-    with samebits.load(name, **given(loading, engine)) as model:
+    with load(name, loading, engine) as model:
         scorer = partial(
             model.score, context=context, bos="auto" if bos is None else bos, top_logprobs=top_logprobs or 0
         )

@@ -20,11 +20,12 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _progress_width = 0
 
 
-def write(text: str) -> None:
-    """To stdout, at once."""
+def write(text: str, colour: str | None = None) -> None:
+    """To stdout, at once. Colour is only ever asked for by an option, so a pipe gets it too."""
     progress("")
+    shown = _harmless(text) if sys.stdout.isatty() else text
     try:
-        sys.stdout.write(_harmless(text) if sys.stdout.isatty() else text)
+        sys.stdout.write(typer.style(shown, fg=colour) if colour and text else shown)
         sys.stdout.flush()
     except OSError as failure:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails to flush again as it exits

@@ -39,7 +39,7 @@ def verify(
         first = failures[0]
         terminal.error(f"{len(failures)} of {len(report.rows)} paths failed; first, {first.name}: {first.problem}")
         raise Exit(1)
-    terminal.note(f"All {len(report.rows)} paths give the same bits.")
+    terminal.note(f"All {sum(not row.not_run for row in report.rows)} paths give the same bits.")
 
 
 def _show(report: "Report") -> None:
@@ -48,5 +48,6 @@ def _show(report: "Report") -> None:
     for row in report.rows:
         digests = [row.digests.get(mode, "-")[:_DIGITS_SHOWN] for mode in ("greedy", "sampled")]
         verdict = f"FAILED: {row.problem}" if row.problem else "baseline" if row.is_baseline else "same"
+        verdict = f"not run: {row.not_run}" if row.not_run else verdict
         table.append([row.name, row.device or "-", f"{row.prompt_tokens}+{row.new_tokens}", *digests, verdict])
     terminal.write_table(table, right_aligned=(2,))

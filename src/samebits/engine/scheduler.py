@@ -45,6 +45,7 @@ class Scheduler:
         self._running: dict[Job, SequenceState] = {}  # oldest first
         self._paused: list[Job] = []
         self.draining = False  # runs paused jobs too
+        self.drafting = True  # a benchmark switches it off, to time plain passes of the same model
         self.forget()
 
     @property
@@ -119,7 +120,7 @@ class Scheduler:
     def _propose(self) -> dict[Hashable, Proposal]:
         """Only for passes that read no prompt: those are bound by arithmetic, and have no rows to spare."""
         batch, program = len(self._running), self._backend.plan.program
-        if self.speculation is None or (self.waiting and batch < self._limits.max_batch):
+        if not (self.speculation and self.drafting) or (self.waiting and batch < self._limits.max_batch):
             return {}
         replies = [job for job in self._running if isinstance(job, GenerationJob) and job.passes and self._decodes(job)]
         if not replies or len(replies) < batch or self.speculation.rests(batch):

@@ -26,6 +26,7 @@ class Tokenizer:
     def __init__(self, source: TokenizerSource) -> None:
         self._encoder = encoder = Encoder(source)
         self._chat_templates = source.chat_templates
+        self.can_chat = bool(source.chat_templates)
         self.spelling = Spelling(encoder)
         self.fingerprint: str = source.fingerprint()
         vocabulary_size = encoder.backend.get_vocab_size(with_added_tokens=False)

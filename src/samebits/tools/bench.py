@@ -1,14 +1,14 @@
-"""Times prefill and decode through the public API."""
+"""Times prefill and plain decoding through the public API."""
 
+import contextlib
 import dataclasses
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from samebits import system
 from samebits.api.model import Model
 from samebits.backends.cpu.backend import CpuBackend
 from samebits.backends.cpu.weights import weight_bytes
@@ -35,7 +35,6 @@ class Speeds:
     decode_tokens_per_second: float  # of the whole batch
     decode_bytes_per_second: float
     weight_bytes: int
-    peak_memory_bytes: int
 
 
 def bytes_per_pass(plan: Plan, workload: Workload) -> float:
@@ -46,6 +45,16 @@ def bytes_per_pass(plan: Plan, workload: Workload) -> float:
     shapes = {name: shape for name, shape in program.shapes.items() if name not in only_looked_up}
     weights = weight_bytes(dataclasses.replace(plan, program=dataclasses.replace(program, shapes=shapes)))
     return weights + workload.batch * (workload.context + workload.max_tokens / 2) * plan.page_bytes / PAGE
+
+
+@contextlib.contextmanager
+def without_drafts(model: Model) -> Iterator[None]:
+    scheduler = model.runtime.engine.scheduler
+    scheduler.drafting = False
+    try:
+        yield
+    finally:
+        scheduler.drafting = True
 
 
 class Bench:
@@ -71,7 +80,6 @@ class Bench:
             decode_tokens_per_second=rate,
             decode_bytes_per_second=rate / workload.batch * bytes_per_pass(plan, workload),
             weight_bytes=weight_bytes(plan),
-            peak_memory_bytes=system.peak_memory(),
         )
 
     def trace(self) -> dict[str, Any]:
@@ -102,7 +110,8 @@ class Bench:
         return [self._prompts_made % vocabulary, *self._random.choices(range(vocabulary), k=length - 1)]
 
     def _generate(self, prompts: list[list[int]], max_tokens: int) -> Any:
-        return self._model.generate(prompts, max_tokens=max_tokens, temperature=0, ignore_eos=True, stop=[])
+        with without_drafts(self._model):  # which say nothing about random prompts
+            return self._model.generate(prompts, max_tokens=max_tokens, temperature=0, ignore_eos=True, stop=[])
 
     def _time_prefill(self) -> float:
         prompt = self._fresh_prompt(self._workload.prompt_tokens)

@@ -1,17 +1,21 @@
 """The ways of computing one reply, which must all give the same bits."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from samebits.api.drafters import NAMES
 from samebits.api.model import Model
 from samebits.api.results import Output
+from samebits.api.source import Source
 from samebits.backends.choice import cpu_devices
+from samebits.drafting.draft import Draft
 from samebits.numerics.order import PAGE
 from samebits.state import pages_for
 
 BASELINE_OPTIONS = {"draft": None, "prefix_cache": False}
+_DRAFT_TOKENS = 6  # fixed, so that drafts are verified whether they pay or not
 _CROWD = 2  # neighbours that squeeze a request out of a small cache
 
 
@@ -27,11 +31,21 @@ class Path:
     slow: bool = False  # gets a few tokens only
 
 
-def paths(tokens: int, page_bytes: int, threads: int) -> list[Path]:
+class _Scatter:
+    """Proposes a bushy tree of nonsense."""
+
+    def propose(self, drafts: Sequence[Draft]) -> None:
+        for draft in drafts:
+            for start in range(3):
+                draft.extend(draft.tokens[start::3])
+
+
+def paths(source: Source, tokens: int, page_bytes: int, threads: int) -> list[Path]:
     """For a request of `tokens` in all. The first path of each length, full or slow, is the others' baseline."""
     reusing = {"prefix_cache": True}
     small_cache = {**reusing, "cache_memory": (pages_for(tokens - 1) + _CROWD) * page_bytes}
     fast_devices = [device for device in cpu_devices() if device != "cpu:portable"]
+    drafters = {name: name for name in NAMES if name != "auto"} | {"a model": source, "nonsense": _Scatter()}
     return [
         Path("plain"),
         Path("cold prefix", reusing),
@@ -44,6 +58,9 @@ def paths(tokens: int, page_bytes: int, threads: int) -> list[Path]:
         Path("streamed", run=_streamed),
         Path("scored", run=_scored),
         Path("reading hidden states", run=_reading_hidden_states),
+        Path("draft: auto", {"draft": "auto"}),
+        *(Path(f"draft: {name}", {"draft": draft, "draft_tokens": _DRAFT_TOKENS}) for name, draft in drafters.items()),
+        Path("draft: self, in a batch", {"draft": "self", "draft_tokens": 3}, _among_neighbours),
         Path("compile off", {"compile": False}),
         *(Path(f"threads: {count}", {"threads": count}) for count in (1, 2, 3, 4) if count != threads),
         *(Path(device, {"device": device}) for device in fast_devices),

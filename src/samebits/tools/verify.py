@@ -12,7 +12,7 @@ from samebits.api.loading import load
 from samebits.api.model import Model
 from samebits.api.results import Output
 from samebits.api.source import Source
-from samebits.errors import SamebitsError
+from samebits.errors import MemoryLimitError, SamebitsError
 from samebits.tools.differences import Difference, first_in_layers, first_in_replies
 from samebits.tools.paths import BASELINE_OPTIONS, Path, paths
 
@@ -38,6 +38,7 @@ class Row:
     device: str | None = None
     digests: dict[str, str] = field(default_factory=dict)  # by mode
     problem: str | None = None
+    not_run: str | None = None  # why this machine cannot offer the path
     difference: Difference | None = None
 
 
@@ -68,7 +69,8 @@ def verify_model(
 
     def survey(model: Model) -> tuple[str, list[Path]]:
         runtime = model.runtime
-        return model.fingerprint, paths(len(ids) + NEW_TOKENS, runtime.backend.plan.page_bytes, runtime.threads)
+        page_bytes = runtime.backend.plan.page_bytes
+        return model.fingerprint, paths(source, len(ids) + NEW_TOKENS, page_bytes, runtime.threads)
 
     fingerprint, offered = verifier.with_model({}, survey)
     rows = []
@@ -97,7 +99,10 @@ class _Verifier:
         except SamebitsError as error:
             if row.is_baseline:
                 raise
-            row.problem = row.problem or str(error)
+            if isinstance(error, MemoryLimitError) and row.device is None and "draft" in path.options:
+                row.not_run = str(error)
+            else:
+                row.problem = row.problem or str(error)
         return row
 
     def _fill_in(self, row: Row, path: Path) -> None:

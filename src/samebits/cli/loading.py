@@ -1,0 +1,17 @@
+"""Loads the model that the options describe."""
+
+from typing import TYPE_CHECKING, Any
+
+import samebits
+from samebits.cli.groups import given
+from samebits.cli.options import EngineOptions, ModelOptions
+
+if TYPE_CHECKING:
+    from samebits import Model
+
+
+def load(name: str, loading: ModelOptions, engine: EngineOptions, **defaults: Any) -> "Model":
+    options = defaults | given(loading, engine)
+    if engine.draft in ("none", "None"):
+        options["draft"] = None
+    return samebits.load(name, **options)
