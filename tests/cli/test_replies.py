@@ -1,5 +1,7 @@
 import dataclasses
 import inspect
+import json
+import re
 import sys
 
 import pytest
@@ -12,7 +14,7 @@ from samebits.sampling.settings import Settings
 
 def test_every_option_of_the_api_is_on_the_command_line(cli):
     loading = [p.name for p in inspect.signature(samebits.load).parameters.values() if p.kind == p.KEYWORD_ONLY]
-    names = {*loading, *(field.name for field in dataclasses.fields(Settings))} - {"draft", "draft_tokens"}
+    names = {*loading, *(field.name for field in dataclasses.fields(Settings))}
     shown = cli("generate", "--help").out.split()
     assert [name for name in names if "--" + name.replace("_", "-") not in shown] == []
 
@@ -87,8 +89,8 @@ def test_a_conversation_keeps_its_history_through_a_full_context(converse, api):
 def test_ctrl_c_stops_only_the_reply(converse, api, monkeypatch):
     write, written = terminal.write, []
 
-    def interrupted_once(text):
-        write(text)
+    def interrupted_once(text, colour=None):
+        write(text, colour)
         written.append(text)
         if len(written) == 2:
             raise KeyboardInterrupt
@@ -102,3 +104,18 @@ def test_ctrl_c_stops_only_the_reply(converse, api, monkeypatch):
 def test_a_bad_option_ends_a_conversation_before_it_starts(converse):
     lines = ["One"]
     assert converse(lines, "--top-p", 7).status == 1 and lines == ["One"]
+
+
+def test_show_drafts_colours_the_same_text(on_tiny):
+    letters = json.dumps(dict.fromkeys(range(70, 90), 50))
+    arguments = ("generate", "Once", "--max-tokens", 30, "--logit-bias", letters)
+    plain = on_tiny(*arguments, "--draft", "none")
+    drafted = on_tiny(*arguments, "--draft", "self", "--draft-tokens", 3, "--show-drafts")
+    assert re.sub(r"\x1b\[\d+m", "", drafted.out) == plain.out and "per pass" not in plain.err
+    green = drafted.out.count("\x1b[32m")
+    assert f"self (green) {green}" in drafted.err and "passes by drafts accepted" in drafted.err
+    assert "stats.proposers" in on_tiny(*arguments, "--show-drafts", "--json").err
+
+
+def test_a_loop_is_reported(on_tiny):
+    assert "ends in a loop" in on_tiny("generate", "x", "--max-tokens", 40, "--logit-bias", '{"70": 99}').err

@@ -36,3 +36,12 @@ def test_bench_prints_figures_and_writes_a_trace(on_tiny, tmp_path, monkeypatch)
     assert figures["prefill_tokens_per_second"] * figures["first_token_seconds"] == pytest.approx(70)
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert {event["args"]["rows"] for event in events} == {70, 3 * 9, 3}
+
+
+def test_bench_reports_drafts(on_tiny, checkpoint, monkeypatch):
+    monkeypatch.setattr(bandwidth, "read_bandwidth", lambda threads: 12.5e9)
+    flags = ["--prompt-tokens", 9, "--max-tokens", 9, "--runs", 1, "--draft-tokens", 3, "--draft"]
+    drafts = on_tiny("bench", *flags, checkpoint, "--json").json[0]["drafts"]
+    assert (drafts["tokens_per_pass"], drafts["mean_accepted"], drafts["accepted_histogram"]) == (4, 3, [0, 0, 0, 8])
+    assert "passes by drafts accepted: 3: 8" in on_tiny("bench", *flags, checkpoint).out
+    assert "with drafts" not in on_tiny("bench", *flags, "none").out

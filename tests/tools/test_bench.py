@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from tiny_checkpoints import save_tiny_llama
@@ -9,6 +11,7 @@ from samebits.backends.cpu.weights import weight_bytes
 from samebits.native.isa import available_isas
 from samebits.native.library import load_library
 from samebits.tools.bench import Bench, Workload, bytes_per_pass
+from samebits.tools.draft_bench import summarise
 
 
 def test_the_prefix_cache_never_helps_a_timed_prompt(monkeypatch):
@@ -47,3 +50,10 @@ def test_the_bandwidth_kernels_read_every_byte_they_count(streams, prefetches):
     library = load_library(bandwidth.define_bandwidth, available_isas()[0])
     read = library.function(bandwidth.kernel_name(streams, prefetches), 3)
     assert read(words.ctypes.data, 640, 1024) == words[: 160 * streams].sum(dtype=np.uint32)
+
+
+def test_a_reply_that_looped_is_left_out_of_the_speeds(model):
+    varied, looped = (model.generate("a", max_tokens=41, temperature=1, seed=1, logit_bias=b) for b in ({}, {7: 99}))
+    timed = [dataclasses.replace(each.stats, decode_seconds=s) for each in (varied, looped) for s in (1.0, 4.0)]
+    speeds = summarise([tuple(timed[:2]), (dataclasses.replace(timed[2], decode_seconds=0.01), timed[3])])
+    assert dataclasses.astuple(speeds)[:4] == (1, 1, len(varied.token_ids) - 1, (len(varied.token_ids) - 1) / 4)

@@ -4,6 +4,7 @@ import weakref
 import numpy as np
 import pytest
 
+from samebits.api import memory
 from samebits.api.source import tiny_source
 from samebits.backends import choice, self_check
 from samebits.backends.cpu.backend import CpuBackend
@@ -104,3 +105,23 @@ def test_the_small_cache_really_pre_empts(check, monkeypatch, length):
     assert not any(recomputed)
     assert check("eviction, pre-emption", prompt="x" * length).failures == []
     assert any(recomputed)
+
+
+def test_a_fault_that_shows_only_in_drafted_rows(check, monkeypatch):
+    run = CpuBackend.run
+
+    def run_wrongly(self, spans, hidden=False):
+        result = run(self, spans, hidden)
+        if len(result.log_sums) > 1:
+            result.log_sums[:] += 1e-5
+        return result
+
+    monkeypatch.setattr(CpuBackend, "run", run_wrongly)
+    drafters = [f"draft: {name}" for name in ("lookup", "self", "jacobi", "lookahead", "a model", "nonsense")]
+    assert [row.name for row in check("streamed", *drafters, prompt=verify.PROMPT).failures] == drafters
+
+
+def test_a_drafter_that_does_not_fit_is_not_run(check, monkeypatch):
+    monkeypatch.setattr(memory, "spare_memory", lambda *_: 100_000)
+    report = check("draft: self")
+    assert report.failures == [] and 'draft="self" needs' in report.rows[1].not_run
