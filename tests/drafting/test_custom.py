@@ -40,8 +40,9 @@ def test_a_failure_is_reported_once(drafter, reported, expected, caplog):
     assert reported in record.getMessage()
 
 
-def test_a_drafter_that_calls_its_own_model_does_not_hang(expected, caplog):
-    with load_tiny(draft=Calls(lambda draft: model.logits([1])), draft_tokens=3) as model:
+@pytest.mark.parametrize("call", [lambda m: m.logits([1]), lambda m: next(m.generate([1], stream=True))])
+def test_a_drafter_that_calls_its_own_model_does_not_hang(call, expected, caplog):
+    with load_tiny(draft=Calls(lambda draft: call(model)), draft_tokens=3) as model:
         assert_same_replies([model.generate(PROMPT, **OPTIONS)], [expected])
     assert "cannot call the model" in caplog.text
 

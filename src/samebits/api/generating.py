@@ -66,6 +66,7 @@ class Stream:
     def _wait(self) -> Piece | None:
         job = self._job
         assert job.pieces is not None
+        self._runtime.engine.require_waitable()
         while True:
             if job.paused and job.pieces.qsize() < MOST_UNREAD // 4:
                 job.paused = False

@@ -38,6 +38,7 @@ class Engine:
 
     def run(self, jobs: Sequence[Job]) -> None:
         """Returns when all have ended, well or not. Interrupting it cancels them."""
+        self.require_waitable()
         try:
             self.submit(jobs)
             for job in jobs:
@@ -52,6 +53,10 @@ class Engine:
         if job.error:
             raise job.error
 
+    def require_waitable(self) -> None:
+        if self._thread is threading.current_thread():
+            raise SamebitsError("a drafter cannot call the model that it drafts for")
+
     def cancel(self, jobs: Sequence[Job]) -> None:
         """Takes no lock, so a finaliser may call it."""
         for job in jobs:
@@ -63,6 +68,7 @@ class Engine:
 
     def change_model(self, change: Callable[[], None]) -> None:
         """Runs `change` after all earlier jobs have ended and before any later one starts, and drops all state."""
+        self.require_waitable()
         outcome: Future[None] = Future()
 
         def command() -> None:
@@ -99,8 +105,6 @@ class Engine:
         with self._lock:
             if self._closed:
                 raise SamebitsError("the model is closed")
-            if self._thread is threading.current_thread():
-                raise SamebitsError("a drafter cannot call the model that it drafts for")
             self._inbox.put(command)
             if self._thread is None:
                 self._thread = threading.Thread(target=self._loop, name="samebits-engine", daemon=True)
