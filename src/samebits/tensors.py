@@ -11,6 +11,7 @@ FLOAT_TYPES: dict[str, np.dtype] = {
     "float16": np.dtype(np.float16),
     "float32": np.dtype(np.float32),
 }
+CODE_TYPE = np.dtype(np.int8)
 
 
 class Tensor(Protocol):
@@ -19,7 +20,7 @@ class Tensor(Protocol):
 
     @property
     def dtype(self) -> np.dtype:
-        """One of FLOAT_TYPES."""
+        """One of FLOAT_TYPES, if a backend is to take it, or CODE_TYPE for a CodedTensor."""
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """Rows start to stop, C-contiguous. Safe to call from several threads."""
@@ -41,3 +42,23 @@ class ArrayTensor:
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return np.ascontiguousarray(self.array[start:stop])
+
+
+@dataclass(frozen=True)
+class CodedTensor:
+    """A matrix that comes quantised: int8 codes, and a bfloat16 scale for each row."""
+
+    codes: Tensor
+    scales: Tensor
+    dtype = CODE_TYPE
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.codes.shape
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.codes.read(start, stop)
+
+
+def read_whole(tensor: Tensor) -> np.ndarray:
+    return tensor.read(0, tensor.shape[0])

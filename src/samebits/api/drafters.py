@@ -51,7 +51,7 @@ def require_same_vocabulary(name: str, tokenizer: Tokenizer, target: Source) -> 
     if ours == theirs:
         return
     for token in sorted(ours.keys() & theirs.keys()):
-        if ours[token] != theirs[token]:
+        if ours[token] != theirs[token] and target.tokenizer.spelling[token] != tokenizer.spelling[token]:
             raise CheckpointError(
                 f"{name} cannot draft for {target.name}: their vocabularies differ "
                 f"(token {token} is {theirs[token]!r} in the first and {ours[token]!r} in the second)"
@@ -72,9 +72,10 @@ class DraftPlan:
     def reserve(self, plan: Plan, spare: int, max_batch: int, device: str) -> None:
         if isinstance(self.draft, Model) or self.draft is ITSELF:
             theirs = plan if self.draft is ITSELF else self.draft.runtime.backend.plan
-            share = theirs.page_bytes / (theirs.page_bytes + plan.page_bytes)
+            theirs_needs, ours_needs = (each.layout.bytes_for(64) for each in (theirs, plan))
+            share = theirs_needs / (theirs_needs + ours_needs)
             self._pages = memory.page_budget(theirs, int(spare * share), None, max_batch)
-            self.bytes = self._pages[0] * theirs.page_bytes
+            self.bytes = theirs.layout.bytes_for(self._pages[0])
         elif isinstance(self.draft, str) and self.draft in ("auto", "self"):
             copy = copy_plan(plan)
             size = weight_bytes(copy, without=plan.program.shapes)
@@ -108,6 +109,6 @@ class DraftPlan:
             with_copy = ModelDrafter(backend, TargetMemory(store), lookup, economy, odds, "self", is_auto)
             drafter = CopyDrafter(backend, with_copy, lookup if is_auto else None, economy)
         else:
-            separate = SeparateMemory(StateStore(*self._pages), self.prefix_cache)
+            separate = SeparateMemory(StateStore(backend.plan.layout, *self._pages), self.prefix_cache)
             drafter = ModelDrafter(backend, separate, lookup, economy, odds, "draft model", False)
         return Speculation(drafter, economy, odds)

@@ -7,6 +7,7 @@ from typing import Any
 
 from samebits import system
 from samebits.api import checks, drafters, memory, options
+from samebits.api.lora import adapted
 from samebits.api.model import Model
 from samebits.api.runtime import Runtime
 from samebits.api.source import Source, open_source
@@ -14,6 +15,7 @@ from samebits.api.weights import choose_formats, write_weights
 from samebits.backends.choice import devices, open_backend
 from samebits.backends.cpu.workers import Workers
 from samebits.backends.interface import KV_DTYPES, Plan
+from samebits.checkpoints.adapters import open_adapter
 from samebits.drafting.speculation import DEEPEST
 from samebits.engine.engine import Engine
 from samebits.engine.scheduler import Limits, Scheduler
@@ -21,10 +23,12 @@ from samebits.errors import CheckpointError
 from samebits.native.float_mode import standard_floats
 from samebits.numerics.quantize import QUANTIZERS
 from samebits.sampling.settings import Settings
+from samebits.tensors import CODE_TYPE
 
 OTHER_SPELLINGS = {
     **dict.fromkeys(["load_in_8bit", "load_in_4bit", "quantization", "dtype", "torch_dtype"], "quantize"),
     **dict.fromkeys(["n_threads", "num_threads"], "threads"),
+    **dict.fromkeys(["adapter", "adapter_path", "lora_path", "peft_model_id"], "lora"),
     "device_map": "device",
     "use_cache": "cache",
     **dict.fromkeys(["assistant_model", "draft_model", "speculative_model"], "draft"),
@@ -39,6 +43,7 @@ def load(
     revision: str | None = None,
     quantize: str | None = None,
     kv_dtype: str = "float16",
+    lora: str | os.PathLike[str] | None = None,
     generation_config: bool = True,
     expect_fingerprint: str | None = None,
     device: str = "auto",
@@ -77,6 +82,9 @@ def load(
     defaults = options.checkpoint_defaults(source.generation_config) if generation_config else Settings()
     tensors = {name: source.tensors[name] for name in source.program.shapes}
     dtypes = {name: tensor.dtype for name, tensor in tensors.items()}
+    if quantize == "int4" and CODE_TYPE in dtypes.values():
+        raise CheckpointError(f'{source.name} is already int8: load the unquantised model with quantize="int4"')
+    adapter = {} if lora is None else open_adapter(lora, source.program)
     plan = Plan(source.program, choose_formats(source.program, dtypes, quantize), kv_dtype)
     spare = memory.spare_memory(plan, dtypes, source.name)
     with contextlib.ExitStack() as stack:
@@ -96,9 +104,11 @@ def load(
         limits, workers = Limits(chunk_size, max_batch, *pages, cache, prefix_cache), Workers(threads)
         backend = open_backend(plan, device, workers, limits.max_rows, limits.pages, compile)
         speculate = drafting.open(backend, workers)
-    digests = write_weights(backend, tensors, threads)
+    digests = write_weights(backend, tensors | adapted(tensors, adapter, backend), threads)
     engine = Engine(lambda: Scheduler(backend, limits, speculate), workers.close)
-    runtime = Runtime(backend, engine, source.tokenizer, defaults, source.end_ids, threads, dtypes, digests)
+    runtime = Runtime(
+        backend, engine, source.tokenizer, defaults, source.end_ids, threads, tensors, digests, frozenset(adapter)
+    )
     if expect_fingerprint is not None and (found := runtime.fingerprint()) != expect_fingerprint:
         raise CheckpointError(f"{source.name} has fingerprint {found}, not the expected {expect_fingerprint}")
     return Model(source.name, source.revision, runtime)

@@ -12,9 +12,9 @@ from samebits.api import checks
 from samebits.api.weights import choose_formats
 from samebits.backends.cpu.weights import weight_bytes
 from samebits.backends.interface import Plan
+from samebits.backends.layout import FEWEST_PAGES
 from samebits.errors import InputError, MemoryLimitError
 from samebits.numerics.quantize import QUANTIZERS
-from samebits.state import SPARE_PAGES, pages_for
 
 _WORKING_BYTES = 200 << 20  # activations, logits and loading
 _IDLE_BYTES = 512 << 20  # of prefixes kept by default
@@ -40,7 +40,7 @@ def spare_memory(plan: Plan, dtypes: Mapping[str, np.dtype], name: str) -> int:
     available = system.available_memory()
 
     def needed(plan: Plan) -> int:
-        return weight_bytes(plan) + (1 + SPARE_PAGES) * plan.page_bytes + _WORKING_BYTES
+        return weight_bytes(plan) + plan.layout.bytes_for(FEWEST_PAGES) + _WORKING_BYTES
 
     if needed(plan) <= available:
         return available - weight_bytes(plan) - _WORKING_BYTES
@@ -52,14 +52,14 @@ def spare_memory(plan: Plan, dtypes: Mapping[str, np.dtype], name: str) -> int:
 
 def page_budget(plan: Plan, spare: int, cache_memory: int | None, max_batch: int) -> tuple[int, int]:
     """How many pages there are, and how many may stay idle for their prefixes. Pages cost nothing until used."""
-    fewest, whole_context = 1 + SPARE_PAGES, pages_for(plan.program.context) + SPARE_PAGES
+    layout = plan.layout
     if cache_memory is None:
-        idle = _IDLE_BYTES // plan.page_bytes
+        idle, whole_context = layout.pages_in(_IDLE_BYTES), layout.pages_for_text(plan.program.context)
         # Half of what is spare, or most of it if one full context needs that.
-        room = max(spare // 2 // plan.page_bytes, min(whole_context, spare * 9 // 10 // plan.page_bytes), fewest)
+        room = max(layout.pages_in(spare // 2), min(whole_context, layout.pages_in(spare * 9 // 10)), FEWEST_PAGES)
         return min(room, max_batch * whole_context + idle), idle
-    if cache_memory < fewest * plan.page_bytes:
-        raise MemoryLimitError(f"cache_memory is {cache_memory:,} bytes; this model needs {fewest * plan.page_bytes:,}")
+    if cache_memory < (least := layout.bytes_for(FEWEST_PAGES)):
+        raise MemoryLimitError(f"cache_memory is {cache_memory:,} bytes; this model needs {least:,}")
     if cache_memory > spare:
         raise MemoryLimitError(f"cache_memory is {describe(cache_memory)}, but the model leaves {describe(spare)}")
-    return cache_memory // plan.page_bytes, cache_memory // plan.page_bytes
+    return layout.pages_in(cache_memory), layout.pages_in(cache_memory)

@@ -10,11 +10,13 @@ import numpy as np
 from samebits import system
 from samebits.api import checks, generating, scoring, weights
 from samebits.api.cursor import Cursor
+from samebits.api.lora import adapted
 from samebits.api.memory import describe
 from samebits.api.runtime import Runtime
 from samebits.backends.interface import PassResult
+from samebits.checkpoints.adapters import open_adapter
 from samebits.engine.jobs import ReadJob
-from samebits.errors import MemoryLimitError, SamebitsError
+from samebits.errors import InputError, MemoryLimitError, SamebitsError
 from samebits.native.float_mode import standard_floats
 
 
@@ -94,10 +96,37 @@ class Model:
     def update_weights(self, named_arrays: Any) -> None:
         """Replaces weights in place, by their checkpoint names. Earlier requests finish on the old weights."""
         runtime = self.runtime
-        tensors = weights.checked_updates(named_arrays, runtime.program, runtime.dtypes)
+        tensors = weights.checked_updates(
+            named_arrays, runtime.program, {name: t.dtype for name, t in runtime.checkpoint.items()}
+        )
 
         def change() -> None:
             runtime.digests = runtime.digests | weights.write_weights(runtime.backend, tensors, runtime.threads)
+            runtime.updated |= tensors.keys()
+
+        runtime.engine.change_model(change)
+
+    @standard_floats()
+    def set_lora(self, lora: Any) -> None:
+        """Swaps the adapter, or removes it if given None. Earlier requests finish with the old one."""
+        runtime = self.runtime
+        adapter = {} if lora is None else open_adapter(lora, runtime.program)
+        merged = adapted(runtime.checkpoint, adapter, runtime.backend)
+
+        def change() -> None:
+            originals = {name: runtime.checkpoint[name] for name in runtime.adapted | merged.keys()}
+            if lost := originals.keys() & runtime.updated:
+                raise InputError(f"swapping the adapter would undo update_weights for {min(lost)}")
+            for tensor in originals.values():  # fails if the checkpoint has changed on disk
+                tensor.read(tensor.shape[0] - 1, tensor.shape[0])
+            try:
+                runtime.digests = runtime.digests | weights.write_weights(
+                    runtime.backend, originals | merged, runtime.threads
+                )
+            except Exception:
+                self.close()  # half of the weights are new
+                raise
+            runtime.adapted = frozenset(merged)
 
         runtime.engine.change_model(change)
 

@@ -3,11 +3,9 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from samebits.api import checks
 from samebits.backends.interface import Backend
@@ -17,6 +15,7 @@ from samebits.numerics import NUMERICS_VERSION
 from samebits.numerics.quantize import QUANTIZERS
 from samebits.program import Program, ops
 from samebits.sampling.settings import Settings
+from samebits.tensors import Tensor
 from samebits.text import Tokenizer
 
 # Text this many times longer than the context is refused without tokenising it.
@@ -31,8 +30,10 @@ class Runtime:
     defaults: Settings
     end_ids: frozenset[int]
     threads: int
-    dtypes: dict[str, np.dtype]  # of each weight in the checkpoint
+    checkpoint: Mapping[str, Tensor]
     digests: dict[str, str]
+    adapted: frozenset[str] = frozenset()  # the weights that the adapter has changed
+    updated: frozenset[str] = frozenset()  # and those that the caller has
 
     @property
     def program(self) -> Program:
@@ -63,7 +64,7 @@ class Runtime:
             "numerics": NUMERICS_VERSION,
             "ops": [_describe(op) for op in plan.program.ops if not isinstance(op, ops.Select | ops.Tap)],
             "context": plan.program.context,
-            "states": [dataclasses.astuple(state) for state in plan.program.states],
+            "states": [list(_describe(state)[1].values()) for state in plan.program.states],
             "weights": {name: [plan.program.shapes[name], digest] for name, digest in self.digests.items()},
             "quantizers": {name: [mode, QUANTIZERS[mode].version] for name, mode in modes.items()},
             "kv_dtype": plan.kv_dtype,
@@ -74,7 +75,7 @@ class Runtime:
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def _describe(op: ops.Op) -> list[Any]:
+def _describe(op: ops.Op | ops.State) -> list[Any]:
     """Leaves out fields at their defaults, so that giving an op a new option changes no fingerprint."""
     values = {field.name: (getattr(op, field.name), field.default) for field in dataclasses.fields(op)}
     given = {name: value for name, (value, default) in values.items() if value != default}

@@ -3,16 +3,19 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from samebits.api import checks
-from samebits.checkpoints import open_checkpoint
+from samebits.checkpoints import Checkpoint, dialects, open_checkpoint
+from samebits.checkpoints.dialects import mamba
 from samebits.checkpoints.synthetic import synthetic_tensors
+from samebits.checkpoints.weights import without_repeated_head
 from samebits.errors import CheckpointError, InputError
 from samebits.models import build_program, check_tensors
 from samebits.program import Program
 from samebits.tensors import Tensor
-from samebits.text import Tokenizer
+from samebits.text import TOKENIZER_FILES, Tokenizer
 
 _TINY = {
     "model_type": "llama",
@@ -40,28 +43,43 @@ class Source:
 
 def open_source(name: str | os.PathLike[str], revision: str | None = None) -> Source:
     checkpoint = open_checkpoint(name, revision)
-    program = build_program(checkpoint.config, checkpoint.tensors)
-    check_tensors(program, checkpoint.tensors)
-    tokenizer = Tokenizer.from_folder(checkpoint.folder)
-    named = [checkpoint.generation_config.get("eos_token_id"), checkpoint.config.get("eos_token_id"), tokenizer.eos_id]
+    config = dialects.standard_config(checkpoint.config, checkpoint.config_file, checkpoint.tensors)
+    tied = build_program(config, ())  # as if no head were stored
+    tensors = without_repeated_head(dialects.standard_tensors(checkpoint.tensors, tied), tied.aliases)
+    program = build_program(config, tensors) if tied.aliases and "lm_head.weight" in tensors else tied
+    check_tensors(program, tensors)
+    is_mistral = config["model_type"] in ("mistral", "mixtral")
+    tokenizer = Tokenizer.from_folder(_tokenizer_folder(checkpoint), is_mistral)
+    named = [checkpoint.generation_config.get("eos_token_id"), config.get("eos_token_id"), tokenizer.eos_id]
     listed = [token for ids in named if ids is not None for token in (ids if isinstance(ids, list) else [ids])]
     try:
         end_ids = frozenset(checks.integer("eos_token_id", token, -1, 1 << 31) for token in listed)
     except InputError as error:
         raise CheckpointError(f"in {checkpoint.name}, {error}") from None
-    return Source(
-        checkpoint.name,
-        checkpoint.revision,
-        program,
-        checkpoint.tensors,
-        tokenizer,
-        checkpoint.generation_config,
-        end_ids,
-    )
+    defaults = checkpoint.generation_config
+    return Source(checkpoint.name, checkpoint.revision, program, tensors, tokenizer, defaults, end_ids)
+
+
+def _tokenizer_folder(checkpoint: Checkpoint) -> Path:
+    if not mamba.is_original(checkpoint.config) or any((checkpoint.folder / file).exists() for file in TOKENIZER_FILES):
+        return checkpoint.folder
+    from samebits.checkpoints.hub_download import download_some
+
+    try:
+        return download_some(mamba.TOKENIZER, ["tokenizer_config.json"], ["tokenizer.json"])
+    except CheckpointError as error:
+        raise CheckpointError(
+            f"{checkpoint.name} has no tokenizer.json, and the usual one is not at hand: {error}"
+        ) from None
+
+
+def synthetic_source(name: str, config: dict[str, Any], cycling: bool = False) -> Source:
+    """Pseudo-random weights and a tokenizer of bytes. It needs no download."""
+    program = build_program(dialects.standard_config(config, name, {}), ())
+    tensors, tokenizer = synthetic_tensors(program.shapes, cycling=cycling), Tokenizer.of_bytes()
+    end_ids = frozenset({tokenizer.eos_id} if tokenizer.eos_id is not None else ())
+    return Source(name, None, program, tensors, tokenizer, {}, end_ids)
 
 
 def tiny_source() -> Source:
-    """A built-in model with pseudo-random weights and a tokenizer of bytes. It needs no download."""
-    program, tokenizer = build_program(_TINY, ()), Tokenizer.of_bytes()
-    end_ids = frozenset({tokenizer.eos_id} if tokenizer.eos_id is not None else ())
-    return Source("the built-in tiny model", None, program, synthetic_tensors(program.shapes), tokenizer, {}, end_ids)
+    return synthetic_source("the built-in tiny model", _TINY)

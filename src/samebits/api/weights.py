@@ -9,19 +9,24 @@ import numpy as np
 from blake3 import blake3
 
 from samebits.backends.interface import Backend
-from samebits.errors import InputError
+from samebits.checkpoints.dialects import standard_tensors
+from samebits.errors import CheckpointError, InputError
 from samebits.native.float_mode import standard_floats
-from samebits.program import Program, ops
-from samebits.tensors import FLOAT_TYPES, ArrayTensor, Tensor
+from samebits.program import Program
+from samebits.tensors import CODE_TYPE, FLOAT_TYPES, ArrayTensor, CodedTensor, Tensor, read_whole
 
 
 def choose_formats(program: Program, dtypes: Mapping[str, np.dtype], quantize: str | None) -> dict[str, str]:
-    if quantize:  # four bits in the embedding and the head cost much quality and save little
-        return {name: "int8" if name in program.vocabulary_matrices else quantize for name in program.matrices}
     formats = {name: dtypes[name].name for name in program.matrices}
-    for op in program.ops:
-        if isinstance(op, ops.Linear) and len({formats[name] for name in op.matrices}) > 1:
-            formats.update(dict.fromkeys(op.matrices, "float32"))  # one product has one format, and this holds all
+    if quantize:  # four bits in the embedding and the head cost much quality and save little
+        quantised = formats.keys() - program.delicate_matrices
+        formats |= {name: "int8" if name in program.vocabulary_matrices else quantize for name in quantised}
+        formats |= {name: CODE_TYPE.name for name in quantised if dtypes[name] == CODE_TYPE}
+    for names in program.products:
+        if len(mixed := {formats[name] for name in names}) > 1:
+            if CODE_TYPE.name in mixed:
+                raise CheckpointError(f"{' and '.join(names[:3])} are used together, but only some are quantised")
+            formats.update(dict.fromkeys(names, "float32"))  # one product has one format, and this holds all
     return formats
 
 
@@ -41,8 +46,13 @@ def write_weights(backend: Backend, tensors: Mapping[str, Tensor], threads: int)
 
     @standard_floats()
     def write(name: str) -> tuple[str, str]:
-        tensor = _Hashing(tensors[name])
-        backend.write_weight(name, tensor)
+        tensor = _Hashing(given := tensors[name])
+        if isinstance(given, CodedTensor):
+            scales = read_whole(given.scales)
+            tensor.hash.update(scales.tobytes())
+            backend.write_weight(name, CodedTensor(tensor, ArrayTensor(scales)))
+        else:
+            backend.write_weight(name, tensor)
         return name, tensor.hash.hexdigest()
 
     largest_first = sorted(tensors, key=lambda name: -math.prod(tensors[name].shape))
@@ -56,15 +66,19 @@ def checked_updates(named_arrays: Any, program: Program, dtypes: Mapping[str, np
         arrays = dict(named_arrays)
     except (TypeError, ValueError):
         raise InputError("update_weights takes a mapping, or pairs, of names and arrays") from None
+    given_tensors = {str(name): ArrayTensor(np.atleast_1d(_as_array(name, array))) for name, array in arrays.items()}
+    arrays = {name: read_whole(tensor) for name, tensor in standard_tensors(given_tensors, program).items()}
     updates: dict[str, Tensor] = {}
     for alias in arrays.keys() & program.aliases.keys():  # a state dict lists a tied matrix under both names
         name, array = program.aliases[alias], arrays.pop(alias)
-        if not np.array_equal(_as_array(name, arrays.setdefault(name, array)), _as_array(alias, array), equal_nan=True):
+        if not np.array_equal(arrays.setdefault(name, array), array, equal_nan=True):
             raise InputError(f"{alias} and {name} are tied in this model, but the update gives them different values")
     for name, given in arrays.items():
         if name not in program.shapes:
             raise InputError(f"the model has no weight named {name!r}")
-        array = _as_array(name, given).astype(dtypes[name])
+        if dtypes[name] == CODE_TYPE:
+            raise InputError(f"{name} was quantised in the checkpoint, so it cannot be updated")
+        array = given.astype(dtypes[name])
         if array.shape != program.shapes[name]:
             raise InputError(f"{name} has shape {program.shapes[name]}, but the update has {array.shape}")
         if not np.isfinite(array).all():

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from samebits.numerics.order import PAGE
+from samebits.backends.layout import StateLayout
 from samebits.program import Program
-from samebits.program.ops import KeyValueState
-from samebits.tensors import FLOAT_TYPES, Tensor
+from samebits.tensors import Tensor
 
 KV_DTYPES = ("float16", "float32")
 MAX_LOGIT_BYTES = 64 << 20
@@ -25,12 +24,9 @@ class Plan:
     formats: dict[str, str]  # of each matrix: a float type or a quantiser
     kv_dtype: str
 
-    def state_page_bytes(self, state: KeyValueState) -> int:
-        return 2 * PAGE * state.heads * state.head_size * FLOAT_TYPES[self.kv_dtype].itemsize
-
     @cached_property
-    def page_bytes(self) -> int:
-        return sum(map(self.state_page_bytes, self.program.states))
+    def layout(self) -> StateLayout:
+        return StateLayout(self.program.states, self.kv_dtype)
 
     @property
     def max_wanted(self) -> int:
@@ -38,17 +34,32 @@ class Plan:
         return max(1, MAX_LOGIT_BYTES // (4 * self.program.vocabulary))
 
 
+class PageTable(NamedTuple):
+    pages: Sequence[int]  # one for each PAGE positions, up to the last token; -1 behind a window
+    copy_from: int = -1  # a page to copy into the first token's page beforehand
+
+
+class Recurrence(NamedTuple):
+    """Recurrent layers start from a snapshot, take a step for each record replayed, and then one for each row."""
+
+    snapshot: int = -1  # or zeros
+    replay: Sequence[int] = ()
+    records: Sequence[int] = ()  # get the inputs of the span's last rows
+    saved_after: int = 0  # this many steps, the state goes to the snapshot `saved_to`
+    saved_to: int = -1
+
+
 class Span(NamedTuple):
     """Rows for consecutive positions of one sequence. Each sees the positions before it and itself.
 
-    Spans store their keys and values in order, so a branch may continue from the rows of an earlier span.
+    Spans store their state in order, so a branch may continue from the rows of an earlier span.
     """
 
     tokens: Sequence[int]
     position: int  # of the first token
-    pages: Sequence[int]  # one for each PAGE positions, up to the last token
-    copy_from: int  # a page to copy into the first token's page beforehand, or -1
+    tables: Sequence[PageTable]  # for each kind of page
     wanted: int  # how many of the last rows need results
+    recurrence: Recurrence = Recurrence()
 
 
 class PassResult(NamedTuple):
@@ -74,6 +85,9 @@ class Backend(Protocol):
 
     def gumbel(self, ids: np.ndarray, key: int) -> np.ndarray:
         """The sampling noise of each id."""
+
+    def low_rank(self, tall: np.ndarray, wide: np.ndarray) -> np.ndarray:
+        """The product of two float32 matrices, each element one ascending fma chain."""
 
     def sibling(self, plan: Plan, workers: Any, max_rows: int, pages: int | None = None) -> "Backend":
         """A backend that shares the weights of the same name, and the pages too unless it is given its own."""

@@ -1,19 +1,20 @@
 """The reference backend: runs a Program op by op with `reference_ops`."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from samebits.backends import reference_ops
 from samebits.backends.interface import PassResult, Plan, Span
+from samebits.backends.reference_state import ReferenceState
 from samebits.numerics import functions
 from samebits.numerics.arrays import ARRAYS
-from samebits.numerics.order import PAGE
 from samebits.numerics.quantize import QUANTIZERS
 from samebits.numerics.rope import RopeTable
 from samebits.program import ops
-from samebits.tensors import ArrayTensor, Tensor
+from samebits.tensors import ArrayTensor, CodedTensor, Tensor, read_whole
 
 
 class ReferenceBackend:
@@ -23,13 +24,16 @@ class ReferenceBackend:
         self.plan = plan
         program = plan.program
         self._weights: dict[str, Any] = {}
-        self._pages: dict[tuple[int, int], np.ndarray] = {}  # by state and page: [2, heads, PAGE, head size]
+        self._state = ReferenceState(plan)
         rotations = {op.rotation for op in program.ops if isinstance(op, ops.Rope)}
         self._rope_tables = {rotation: RopeTable(rotation, program.context) for rotation in rotations}
 
     def write_weight(self, name: str, tensor: Tensor) -> None:
-        values, mode = tensor.read(0, tensor.shape[0]), self.plan.formats.get(name, "float32")
-        self._weights[name] = reference_ops.quantize(values, mode) if mode in QUANTIZERS else values.astype(mode)
+        values, mode = read_whole(tensor), self.plan.formats.get(name, "float32")
+        if isinstance(tensor, CodedTensor):
+            self._weights[name] = reference_ops.from_codes(values, read_whole(tensor.scales))
+        else:
+            self._weights[name] = reference_ops.quantize(values, mode) if mode in QUANTIZERS else values.astype(mode)
 
     def run(self, spans: Sequence[Span], hidden: bool = False) -> PassResult:
         program, weights = self.plan.program, self._weights
@@ -40,10 +44,18 @@ class ReferenceBackend:
         taps = []
         for op in program.ops:
             match op:
-                case ops.Embed(table, target):
-                    buffers[target] = reference_ops.embed(weights[table], tokens, program.widths[target])
-                case ops.RmsNorm(source, gain, epsilon, target):
-                    buffers[target] = reference_ops.rms_norm(buffers[source], weights[gain], epsilon)
+                case ops.Embed(table, target, by_position):
+                    ids = positions if by_position else tokens
+                    buffers[target] = reference_ops.embed(weights[table], ids, program.widths[target])
+                case ops.RmsNorm(source, gain, epsilon, target, group, offset):
+                    buffers[target] = reference_ops.rms_norm(buffers[source], weights[gain], epsilon, group, offset)
+                case ops.Center(source, target):
+                    buffers[target] = reference_ops.center(buffers[source])
+                case ops.Scale(factor, target):
+                    buffers[target] = buffers[target] * np.float32(factor)
+                case ops.Split(source, targets):
+                    cuts = np.cumsum([program.widths[target] for target in targets])[:-1]
+                    buffers.update(zip(targets, np.split(buffers[source], cuts, axis=1), strict=True))
                 case ops.Linear(source, matrices, targets):
                     products = [reference_ops.linear(buffers[source], weights[matrix]) for matrix in matrices]
                     buffers.update(zip(targets, products, strict=True))
@@ -55,11 +67,29 @@ class ReferenceBackend:
                     buffers[target] = buffers[target] + buffers[source]
                 case ops.GatedSilu(gate, up, target):
                     buffers[target] = functions.gated_silu(ARRAYS, buffers[gate], buffers[up])
-                case ops.Rope(rotation, target):
+                case ops.Gelu(source, up, target):
+                    activated = functions.gelu(ARRAYS, buffers[source])
+                    buffers[target] = activated * buffers[up] if up else activated
+                case ops.Experts(source, scores, chosen, normalised, wide, downs, target):
+                    shares = reference_ops.route(buffers[scores], chosen, normalised)
+                    threes = zip(wide[::2], wide[1::2], downs, strict=True)
+                    networks = ([weights[name] for name in three] for three in threes)
+                    buffers[target] = reference_ops.experts(buffers[source], shares, networks)
+                case ops.Rope(rotation, target, head_size):
                     self._rope_tables[rotation].cover(positions.max() + 1)
-                    buffers[target] = reference_ops.rope(buffers[target], self._rope_tables[rotation].rows[positions])
+                    turns = self._rope_tables[rotation].rows[positions]
+                    buffers[target] = reference_ops.rope(buffers[target], turns, head_size)
                 case ops.Attention():
-                    buffers[op.target] = self._attention(op, spans, buffers)
+                    buffers[op.target] = self._state.attention(op, spans, buffers)
+                case ops.Convolve():
+                    buffers[op.target] = self._convolve(op, spans, buffers[op.source])
+                case ops.StepSize(source, least, most, target):
+                    steps = functions.step_size(ARRAYS, buffers[source], np.float32(least), np.float32(most))
+                    buffers[target] = np.repeat(steps, program.widths[target] // program.widths[source], axis=1)
+                case ops.Scan():
+                    step = partial(reference_ops.scan, log_rates=weights[op.log_rates], skip=weights[op.skip])
+                    inputs = [buffers[name] for name in (op.source, op.steps, op.b, op.c)]
+                    buffers[op.target] = self._state.recur(op.state, spans, inputs, step)
                 case ops.Select(names):
                     buffers = {name: buffers[name][wanted] for name in names}
                     wanted = wanted[wanted]
@@ -71,25 +101,12 @@ class ReferenceBackend:
             logits, *reference_ops.log_sum_exp(logits), logits.argmax(axis=1), np.stack(taps) if hidden else None
         )
 
-    def _attention(self, op: ops.Attention, spans: Sequence[Span], buffers: dict[str, np.ndarray]) -> np.ndarray:
-        state = self.plan.program.states[op.state]
-        queries = buffers[op.queries].reshape(len(buffers[op.queries]), state.heads, -1, state.head_size)
-        entries = np.stack([buffers[op.keys], buffers[op.values]], axis=1).reshape(-1, 2, state.heads, state.head_size)
-        entries = reference_ops.round_for_cache(entries, self.plan.kv_dtype)
-        outputs: list[np.ndarray] = []
-        for span in spans:
-            for page in span.pages:
-                if (op.state, page) not in self._pages:
-                    self._pages[op.state, page] = np.zeros((2, state.heads, PAGE, state.head_size), entries.dtype)
-            pages = [self._pages[op.state, page] for page in span.pages]
-            if span.copy_from >= 0:
-                pages[span.position // PAGE][...] = self._pages[op.state, span.copy_from]
-            for position in range(span.position, span.position + len(span.tokens)):
-                row = len(outputs)
-                pages[position // PAGE][:, :, position % PAGE] = entries[row]
-                keys, values = np.concatenate(pages, axis=2, dtype=np.float32)[:, :, : position + 1]
-                outputs.append(reference_ops.attend(queries[row], keys, values, op.scale).ravel())
-        return np.stack(outputs)
+    def _convolve(self, op: ops.Convolve, spans: Sequence[Span], x: np.ndarray) -> np.ndarray:
+        kernel, bias = self._weights[op.kernel], self._weights[op.bias] if op.bias else None
+        mixed = self._state.recur(
+            op.state, spans, [x], lambda history, given: reference_ops.convolve(history, given[0], kernel, bias)
+        )
+        return functions.gated_silu(ARRAYS, mixed, 1.0) if op.silu else mixed
 
     def exp(self, x: np.ndarray) -> np.ndarray:
         return functions.exp(ARRAYS, x)
@@ -97,11 +114,14 @@ class ReferenceBackend:
     def gumbel(self, ids: np.ndarray, key: int) -> np.ndarray:
         return functions.gumbel(ARRAYS, functions.random_bits(key, ids.astype(np.uint64)))
 
+    def low_rank(self, tall: np.ndarray, wide: np.ndarray) -> np.ndarray:
+        return reference_ops.chain(tall, wide)
+
     def sibling(self, plan: Plan, workers: Any, max_rows: int, pages: int | None = None) -> "ReferenceBackend":
         sibling = ReferenceBackend(plan)
         sibling._weights = self._weights
         if pages is None:
-            sibling._pages = self._pages
+            sibling._state = self._state
         return sibling
 
     def copy_weight(self, name: str, original: str) -> Iterator[None]:

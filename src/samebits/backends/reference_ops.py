@@ -1,5 +1,6 @@
 """The specification of each op's arithmetic, in NumPy. Slow, and meant to be read beside docs/numerics.md."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from samebits.numerics.order import BLOCK, CHAINS, GROUP, PAGE, halving_sum
 from samebits.numerics.quantize import QUANTIZERS, activation_scale, nearest_code
 
 fma = ARRAYS.fma
+Step = tuple[np.ndarray, np.ndarray]  # the new state, and the output
 _OUTPUTS_AT_ONCE = 1 << 14  # keeps temporaries in the processor's cache
 
 
@@ -30,6 +32,11 @@ def quantize(weights: np.ndarray, mode: str) -> Quantized:
     members = np.moveaxis(in_pieces(weights.astype(np.float32), GROUP), -1, 0).copy()
     codes, scales = QUANTIZERS[mode](ARRAYS, list(members))
     return Quantized(np.stack(codes, axis=-1).astype(np.int8), scales)
+
+
+def from_codes(codes: np.ndarray, row_scales: np.ndarray) -> Quantized:
+    groups = in_pieces(codes, GROUP)
+    return Quantized(groups, np.repeat(row_scales.astype(np.float32)[:, None], groups.shape[1], axis=1))
 
 
 def embed(table: np.ndarray | Quantized, tokens: np.ndarray, width: int) -> np.ndarray:
@@ -81,27 +88,79 @@ def _chained_sum(x: np.ndarray, factors: np.ndarray) -> np.ndarray:
     return halving_sum(list(chains.T))
 
 
-def rms_norm(x: np.ndarray, gain: np.ndarray, epsilon: float) -> np.ndarray:
-    mean = _chained_sum(x, x) / np.float32(x.shape[1])
-    return x * (1.0 / np.sqrt(mean + np.float32(epsilon)))[:, None] * gain
+def rms_norm(x: np.ndarray, gain: np.ndarray, epsilon: float, group: int = 0, offset: float = 0.0) -> np.ndarray:
+    pieces = x.reshape(-1, group or x.shape[1])
+    mean = _chained_sum(pieces, pieces) / np.float32(pieces.shape[1])
+    normed = (pieces * (1.0 / np.sqrt(mean + np.float32(epsilon)))[:, None]).reshape(x.shape)
+    return normed * np.resize(gain + np.float32(offset) if offset else gain, x.shape[1])
 
 
-def rope(x: np.ndarray, turns: np.ndarray) -> np.ndarray:
-    cosine, sine = turns[:, None, 0], turns[:, None, 1]
-    halves = x.reshape(len(x), -1, 2, turns.shape[2])
-    a, b = halves[:, :, 0], halves[:, :, 1]
-    return np.stack([a * cosine - b * sine, b * cosine + a * sine], axis=2).reshape(x.shape)
+def center(x: np.ndarray) -> np.ndarray:
+    return x - (_chained_sum(x, np.ones_like(x)) / np.float32(x.shape[1]))[:, None]
+
+
+def rope(x: np.ndarray, turns: np.ndarray, head_size: int = 0) -> np.ndarray:
+    cosine, sine, half = turns[:, None, 0], turns[:, None, 1], turns.shape[2]
+    a, b, rest = np.split(x.reshape(len(x), -1, head_size or 2 * half), [half, 2 * half], axis=2)
+    return np.concatenate([a * cosine - b * sine, b * cosine + a * sine, rest], axis=2).reshape(x.shape)
+
+
+def route(scores: np.ndarray, chosen: int, normalised: bool) -> np.ndarray:
+    """Each expert's weight for each row, or -1 if it is not chosen. A score that is not finite makes them NaN."""
+    is_chosen = np.zeros(scores.shape, bool)
+    np.put_along_axis(is_chosen, np.argsort(-scores, axis=1, kind="stable")[:, :chosen], True, axis=1)
+    weights = functions.exp(ARRAYS, scores - scores.max(axis=1, keepdims=True))
+    total = (scores - scores).sum(axis=1)
+    for expert in range(scores.shape[1]):
+        total = total + np.where(is_chosen[:, expert] | (not normalised), weights[:, expert], 0.0)
+    return np.where(is_chosen, weights / total[:, None], -1.0)
+
+
+def experts(x: np.ndarray, weights: np.ndarray, networks: Iterable[Sequence[np.ndarray | Quantized]]) -> np.ndarray:
+    total = np.zeros_like(x)
+    for shares, (gate, up, down) in zip(weights.T, networks, strict=True):
+        if len(rows := np.flatnonzero(shares != -1)):
+            output = linear(functions.gated_silu(ARRAYS, linear(x[rows], gate), linear(x[rows], up)), down)
+            total[rows] = fma(shares[rows, None], output, total[rows])
+    return total
+
+
+def convolve(history: np.ndarray, x: np.ndarray, kernel: np.ndarray, bias: np.ndarray | None) -> Step:
+    """One token. `history` is [taps - 1, channels], oldest first."""
+    seen, total = np.concatenate([history, x[None]]), np.zeros_like(x) if bias is None else bias
+    for tap, values in enumerate(seen):
+        total = fma(kernel[:, 0, tap], values, total)
+    return seen[1:], total
+
+
+def scan(state: np.ndarray, inputs: Sequence[np.ndarray], log_rates: np.ndarray, skip: np.ndarray) -> Step:
+    """One token. `state` is [channels, size], and `inputs` are x, the step sizes, B and C."""
+    x, step, (channels, size) = inputs[0], inputs[1], state.shape
+
+    def by_channel(values: np.ndarray, width: int) -> np.ndarray:
+        return np.repeat(values.reshape(-1, width), channels * width // values.size, axis=0)
+
+    rates = -functions.exp(ARRAYS, by_channel(log_rates, size if log_rates.ndim > 1 else 1))
+    decay = functions.exp(ARRAYS, step[:, None] * rates)
+    state = functions.advance(ARRAYS, state, decay, (step * x)[:, None], by_channel(inputs[2], size))
+    read = chain(state[:, None], by_channel(inputs[3], size)[:, :, None])[:, 0, 0]
+    return state, fma(by_channel(skip, 1)[:, 0], x, read)
 
 
 def round_for_cache(x: np.ndarray, kv_dtype: str) -> np.ndarray:
     return np.where(np.abs(x) < FLOAT16_LIMIT, x, np.nan).astype(np.float16) if kv_dtype == "float16" else x
 
 
-def attend(queries: np.ndarray, keys: np.ndarray, values: np.ndarray, scale: float) -> np.ndarray:
-    """One row: queries [key heads, group, size] over all that it sees, [key heads, positions, size]."""
+def attend(queries: np.ndarray, keys: np.ndarray, values: np.ndarray, scale: float, hidden: int = 0) -> np.ndarray:
+    """One row: queries [key heads, group, size] over [key heads, positions, size], which start at a block's start.
+
+    The first `hidden` positions are behind the window.
+    """
     peak = np.full((*queries.shape[:2], 1), -np.inf, np.float32)
     total, output = np.zeros_like(peak), np.zeros_like(queries)
     all_scores = chain(queries, keys.swapaxes(1, 2)) * np.float32(scale)
+    all_scores[..., :hidden] = -np.inf
+    values = np.where(np.arange(values.shape[1])[:, None] < hidden, np.float32(0), values)
     for first in range(0, keys.shape[1], PAGE):
         scores = all_scores[..., first : first + PAGE]
         block_peak = scores.max(axis=-1, keepdims=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from samebits.checkpoints import hub, layout
 from samebits.checkpoints.json_file import read_json_object
-from samebits.checkpoints.weights import read_weights, without_repeated_head
+from samebits.checkpoints.weights import read_weights
 from samebits.errors import CheckpointError
 from samebits.tensors import Tensor
 
@@ -18,15 +18,16 @@ class Checkpoint:
     name: str
     folder: Path
     revision: str | None  # the commit, for a model from the hub
+    config_file: str
     config: dict[str, Any] = field(repr=False)
     generation_config: dict[str, Any] = field(repr=False)  # empty if the file is absent
     tensors: Mapping[str, Tensor] = field(repr=False)
 
 
 def open_checkpoint(name: str | os.PathLike[str], revision: str | None = None) -> Checkpoint:
-    """`name` is a folder, a .safetensors file beside its config.json, or a hub id. What exists on disk wins."""
+    """`name` is a folder, a file of weights beside its config, or a hub id. What exists on disk wins."""
     if not isinstance(name, str | os.PathLike) or not os.fspath(name):
-        raise CheckpointError(f"a model is a hub id, a folder or a .safetensors file, not {name!r}")
+        raise CheckpointError(f"a model is a hub id, a folder or a file of weights, not {name!r}")
     path = Path(os.path.expanduser(name)).absolute()  # not resolved: a hub snapshot's files are links to blobs
     try:
         if os.path.exists(path):
@@ -44,14 +45,15 @@ def open_checkpoint(name: str | os.PathLike[str], revision: str | None = None) -
 def _open(name: str, path: Path, commit: str | None) -> Checkpoint:
     if path.is_dir():
         folder, entry = path, layout.choose_weights(name, os.listdir(path))
-    elif path.suffix == ".safetensors":
-        folder, entry = path.parent, layout.index_or_file(path)
     else:
-        raise CheckpointError(f"{name} is not a model folder or a .safetensors file{layout.format_note([path.name])}")
-    config = read_json_object(folder / layout.CONFIG)
+        folder, entry = path.parent, layout.index_or_file(path)
+    tensors = read_weights(folder, entry)
+    config_file = layout.first_of(layout.CONFIGS, os.listdir(folder))
+    if config_file is None:
+        raise CheckpointError(
+            f"{folder / layout.CONFIGS[0]} is missing, as is {layout.CONFIGS[1]}: shapes are not guessed"
+        )
     generation_file = folder / layout.GENERATION_CONFIG
     generation_config = read_json_object(generation_file) if os.path.lexists(generation_file) else {}
-    tensors = read_weights(folder, entry)
-    if config.get("tie_word_embeddings"):
-        tensors = without_repeated_head(tensors)
-    return Checkpoint(name, folder, commit, config, generation_config, tensors)
+    config = read_json_object(folder / config_file)
+    return Checkpoint(name, folder, commit, config_file, config, generation_config, tensors)

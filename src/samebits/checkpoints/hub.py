@@ -11,7 +11,9 @@ _MODEL_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]{0,95}", re.ASCII)
 
 
 def is_model_id(name: str) -> bool:
-    return bool(_MODEL_ID.fullmatch(name)) and not name.endswith((".safetensors", ".gguf", ".bin", ".json"))
+    return bool(_MODEL_ID.fullmatch(name)) and not name.endswith(
+        (".safetensors", ".gguf", ".bin", ".json", ".pth", ".pt")
+    )
 
 
 def find_snapshot(model_id: str, revision: str) -> Path:

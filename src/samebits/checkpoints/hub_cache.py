@@ -30,12 +30,12 @@ class HubCache:
     def missing_files(self, commit: str) -> list[str]:
         """An optional file counts unless the hub is known to lack it: without it the model could behave differently."""
         snapshot = self.snapshot(commit)
-        needed = [layout.CONFIG, *(file for file in layout.OPTIONAL_FILES if not self._known_absent(commit, file))]
-        if (snapshot / layout.INDEX).is_file() and not (snapshot / layout.SINGLE_FILE).is_file():
-            needed += layout.weight_files(snapshot, layout.INDEX)
-        else:
-            needed.append(layout.INDEX if self._known_absent(commit, layout.SINGLE_FILE) else layout.SINGLE_FILE)
-        return [file for file in needed if not (snapshot / file).is_file()]
+        firsts = (next((file for file in group if not self._known_absent(commit, file)), "") for group in layout.GROUPS)
+        *needed, entry = firsts
+        if self._known_absent(commit, layout.WEIGHTS[0]):  # transformers leaves no word on names that it does not know
+            entry = next((file for file in layout.WEIGHTS if (snapshot / file).is_file()), entry)
+        needed += layout.weight_files(snapshot, entry) if (snapshot / entry).is_file() else [entry]
+        return [file for file in needed if file and not (snapshot / file).is_file()]
 
     def record_absent(self, commit: str, file: str) -> None:
         marker = self._folder / ".no_exist" / commit / file
@@ -57,4 +57,4 @@ class HubCache:
             listing = read_json_object(self._folder / "trees" / f"{commit}.json").get("files")
         except (CheckpointError, OSError):
             return False
-        return isinstance(listing, dict) and layout.CONFIG in listing and file not in listing
+        return isinstance(listing, dict) and bool(layout.first_of(layout.CONFIGS, listing)) and file not in listing

@@ -1,6 +1,8 @@
 """Downloads the files that a model needs. huggingface_hub draws the progress bars, on stderr."""
 
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 
 import huggingface_hub
 from huggingface_hub import constants, errors
@@ -22,6 +24,24 @@ def download(cache: HubCache, revision: str) -> str:
         raise CheckpointError(_explain(error, cache, revision)) from error
 
 
+def download_some(model_id: str, small: Sequence[str], main: Sequence[str]) -> Path:
+    """For an adapter or a lone tokenizer: those of the `small` files that exist, and then the first of `main`."""
+    cache = HubCache(model_id)
+    commit = cache.commit_of("main")
+    if commit and all(any((cache.snapshot(commit) / file).is_file() for file in files) for files in (small, main)):
+        return cache.snapshot(commit)
+    try:
+        info = huggingface_hub.model_info(model_id, revision="main", timeout=_LISTING_TIMEOUT_SECONDS)
+        commit, listed = str(info.sha), {sibling.rfilename for sibling in info.siblings or []}
+        for file in [*small, layout.first_of(main, listed) or ""]:
+            if file in listed:
+                huggingface_hub.hf_hub_download(model_id, file, revision=commit, cache_dir=cache.root)
+        cache.record_commit("main", commit)
+        return cache.snapshot(commit)
+    except Exception as error:
+        raise CheckpointError(_explain(error, cache, "main")) from error
+
+
 def _download(cache: HubCache, revision: str) -> str:
     model_id = cache.model_id
     # An interrupted download goes on at its own commit, even if the branch has moved since.
@@ -37,15 +57,14 @@ def _download(cache: HubCache, revision: str) -> str:
         for file in files:
             huggingface_hub.hf_hub_download(model_id, file, revision=commit, cache_dir=cache.root)
 
-    fetch([layout.CONFIG])
+    fetch([layout.first_of(layout.CONFIGS, listed) or layout.CONFIGS[0]])
     cache.record_commit(revision, commit)
-    for file in {*layout.OPTIONAL_FILES, layout.SINGLE_FILE} - listed:
+    for file in {file for group in layout.GROUPS for file in group} - listed:
         cache.record_absent(commit, file)
     if cache.missing_files(commit):
         print(f"Downloading {model_id} to {cache.root}", file=sys.stderr)
-    fetch([file for file in (*layout.OPTIONAL_FILES, entry) if file in listed])
-    if entry == layout.INDEX:
-        fetch(layout.weight_files(snapshot, entry))
+    fetch([first for group in layout.GROUPS if (first := layout.first_of(group, listed))])
+    fetch(layout.weight_files(snapshot, entry))
     return commit
 
 

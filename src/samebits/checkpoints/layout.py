@@ -1,37 +1,48 @@
-"""Which files of a Hugging Face model folder matter. The same rules serve folders on disk and listings of the hub."""
+"""Which files of a model folder matter. The same rules serve folders on disk and listings of the hub."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path, PureWindowsPath
 
 from samebits.checkpoints.json_file import read_json_object
 from samebits.errors import CheckpointError
+from samebits.text import TOKENIZER_FILES
 
-CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
-OPTIONAL_FILES = (
-    GENERATION_CONFIG,
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
+# Of each of these groups, the first file that exists is used. The weights start in transformers' order.
+CONFIGS = ("config.json", "params.json")
+WEIGHTS = (
+    *("model.safetensors", "model.safetensors.index.json"),
+    *("consolidated.safetensors", "consolidated.safetensors.index.json"),
+    *("pytorch_model.bin", "pytorch_model.bin.index.json"),
+    *("consolidated.00.pth", "model.pth", "model_int8.pth"),
 )
-SINGLE_FILE = "model.safetensors"
-INDEX = "model.safetensors.index.json"
+GROUPS = (
+    CONFIGS,
+    (GENERATION_CONFIG,),
+    TOKENIZER_FILES,
+    ("tokenizer_config.json",),
+    ("special_tokens_map.json",),
+    ("chat_template.jinja",),
+    WEIGHTS,
+)
+INDEXES = tuple(file for file in WEIGHTS if file.endswith(".json"))
+_LOADABLE = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
+
+
+def first_of(group: Iterable[str], files: Collection[str]) -> str | None:
+    return next((file for file in group if file in files), None)
 
 
 def choose_weights(model: str, files: Collection[str]) -> str:
-    """The single weights file or else the index of shards, the order in which transformers looks."""
-    for entry in (SINGLE_FILE, INDEX):
-        if entry in files:
-            return entry
-    raise CheckpointError(f"{model} has neither {SINGLE_FILE} nor {INDEX}{format_note(files)}")
+    if entry := first_of(WEIGHTS, files):
+        return entry
+    raise CheckpointError(f"{model} has no weights under a usual name, such as {WEIGHTS[0]}{format_note(files)}")
 
 
-def format_note(files: Collection[str]) -> str:
+def format_note(files: Collection[str], loadable: bool = True) -> str:
     """Ends an error message by saying why the weights among `files` were passed over."""
     for endings, note in (
-        ((".safetensors",), "to use {} alone, give that file's path as the model"),
-        ((".bin", ".pt", ".pth", ".ckpt"), "{} is a pickle, which can run code when loaded: convert it to safetensors"),
+        (_LOADABLE if loadable else (), "to use {} alone, give that file's path as the model"),
         ((".gguf", ".onnx", ".h5", ".msgpack", ".npz"), "the format of {} is not supported"),
     ):
         if found := sorted(file for file in files if file.endswith(endings)):
@@ -41,13 +52,12 @@ def format_note(files: Collection[str]) -> str:
 
 def index_or_file(file: Path) -> str:
     """Naming one shard means the whole model."""
-    index = file.with_name(INDEX)
-    is_shard = file.name != SINGLE_FILE and index.is_file() and file.name in read_index(index).values()
-    return INDEX if is_shard else file.name
+    indexes = (name for name in INDEXES if file.name not in WEIGHTS and file.with_name(name).is_file())
+    return next((name for name in indexes if file.name in read_index(file.with_name(name)).values()), file.name)
 
 
 def weight_files(folder: Path, entry: str) -> list[str]:
-    return sorted(set(read_index(folder / INDEX).values())) if entry == INDEX else [entry]
+    return sorted(set(read_index(folder / entry).values())) if entry in INDEXES else [entry]
 
 
 def read_index(path: Path) -> dict[str, str]:
@@ -55,9 +65,10 @@ def read_index(path: Path) -> dict[str, str]:
     shards = read_json_object(path).get("weight_map")
     if not isinstance(shards, dict) or not shards:
         raise CheckpointError(f"{path} has no weight_map")
+    ending = Path(path.name.removesuffix(".index.json")).suffix
     for shard in shards.values():
-        if not isinstance(shard, str) or not shard.endswith(".safetensors") or not stays_inside(shard):
-            raise CheckpointError(f"{path} names {shard!r}, which is not a .safetensors file inside its folder")
+        if not isinstance(shard, str) or not shard.endswith(ending) or not stays_inside(shard):
+            raise CheckpointError(f"{path} names {shard!r}, which is not a {ending} file inside its folder")
     return shards
 
 

@@ -1,50 +1,24 @@
-"""One .safetensors file. The library validates it; plain reads fetch the data, as mapped pages would stay resident."""
+"""One .safetensors file. The library validates it."""
 
 import json
-import math
-import os
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import safetensors
 
+from samebits.checkpoints.file_tensor import FileTensor, file_version
 from samebits.errors import CheckpointError
-from samebits.tensors import FLOAT_TYPES, Tensor
+from samebits.tensors import CODE_TYPE, FLOAT_TYPES, Tensor
 
 _DTYPES = {"BF16": FLOAT_TYPES["bfloat16"], "F16": FLOAT_TYPES["float16"], "F32": FLOAT_TYPES["float32"]}
+_DTYPES |= {"I8": CODE_TYPE, "U8": np.dtype(np.uint8), "BOOL": np.dtype(bool)}  # codes, and masks that go unused
 _LENGTH_BYTES = 8
 _LFS_POINTER = b"version https://git-lfs"
 
 
-@dataclass(frozen=True)
-class FileTensor:
-    path: Path
-    version: tuple[int, int]  # of the file when its header was read
-    offset: int
-    shape: tuple[int, ...]
-    dtype: np.dtype
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        start, stop, _ = slice(start, stop).indices(self.shape[0])
-        rows = np.empty((max(stop - start, 0), *self.shape[1:]), self.dtype)
-        try:
-            with self.path.open("rb") as file:  # opened per read, so that threads share no position
-                file.seek(self.offset + start * math.prod(self.shape[1:]) * self.dtype.itemsize)
-                count = file.readinto(rows.reshape(-1).view(np.uint8).data)
-                version = _version(file.fileno())
-        except OSError as error:
-            raise CheckpointError(f"cannot read {self.path}: {error.strerror}") from error
-        if count != rows.nbytes or version != self.version:
-            raise CheckpointError(f"{self.path} changed while it was being read")
-        return rows
-
-
 def read_safetensors(path: Path) -> dict[str, Tensor]:
-    if not path.is_file():
-        raise CheckpointError(f"{path} is missing")
     with path.open("rb") as file:
-        version = _version(file.fileno())
+        version = file_version(file.fileno())
         opening = file.read(len(_LFS_POINTER))
         if opening == _LFS_POINTER:
             raise CheckpointError(f"{path} is a Git LFS pointer, not the weights: run `git lfs pull`")
@@ -67,8 +41,3 @@ def read_safetensors(path: Path) -> dict[str, Tensor]:
         offset = _LENGTH_BYTES + header_size + entry["data_offsets"][0]
         tensors[name] = FileTensor(path, version, offset, tuple(entry["shape"]), _DTYPES[entry["dtype"]])
     return tensors
-
-
-def _version(descriptor: int) -> tuple[int, int]:
-    status = os.fstat(descriptor)
-    return status.st_size, status.st_mtime_ns

@@ -10,6 +10,7 @@ from typer import Option
 from samebits.cli import drafts, results, terminal
 from samebits.cli.loading import load
 from samebits.cli.options import DEFAULT_MODEL, AsJson, EngineOptions, ModelName, ModelOptions
+from samebits.errors import InputError
 
 if TYPE_CHECKING:
     from samebits.tools.bench import Speeds, Workload
@@ -20,6 +21,9 @@ def bench(
     loading: ModelOptions,
     engine: EngineOptions,
     name: ModelName = DEFAULT_MODEL,
+    synthetic: Annotated[
+        Path | None, Option(metavar="CONFIG", help="In place of a model, random weights in this config.json's shape.")
+    ] = None,
     prompt_tokens: Annotated[int, Option(min=1, help="The length of the prompt whose prefill is timed.")] = 512,
     context: Annotated[int, Option(min=1, help="The tokens that each request has when decoding starts.")] = 32,
     max_tokens: Annotated[int, Option(min=2, help="The tokens that each request generates.")] = 64,
@@ -30,12 +34,18 @@ def bench(
 ) -> None:
     """Measure speed and memory, against this machine's read bandwidth."""
     from samebits import system
+    from samebits.api.source import synthetic_source
     from samebits.backends.cpu.bandwidth import read_bandwidth
+    from samebits.checkpoints.json_file import read_json_object
     from samebits.tools.bench import Bench, Workload
     from samebits.tools.draft_bench import measure_drafts
 
     workload = Workload(prompt_tokens, context, max_tokens, batch, runs)
-    with load(name, loading, engine, max_batch=batch) as model:
+    if synthetic and name != DEFAULT_MODEL:
+        raise InputError("--synthetic takes the place of --model")
+    source = synthetic_source(str(synthetic), read_json_object(synthetic), cycling=True) if synthetic else name
+    # Nothing can draft for random weights.
+    with load(source, loading, engine, max_batch=batch, draft=None if synthetic else "auto") as model:
         threads, timer = model.runtime.threads, Bench(model, workload)
         setting = {**results.identity(model), "cpu": system.cpu_name(), "device": model.device, "threads": threads}
         if profile:

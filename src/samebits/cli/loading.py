@@ -8,9 +8,10 @@ from samebits.cli.options import EngineOptions, ModelOptions
 
 if TYPE_CHECKING:
     from samebits import Model
+    from samebits.api.source import Source
 
 
-def load(name: str, loading: ModelOptions, engine: EngineOptions, **defaults: Any) -> "Model":
+def load(name: "str | Source", loading: ModelOptions, engine: EngineOptions, **defaults: Any) -> "Model":
     options = defaults | given(loading, engine)
     if engine.draft in ("none", "None"):
         options["draft"] = None

@@ -45,6 +45,7 @@ class ModelOptions:
     kv_dtype: Annotated[
         str | None, Option(metavar="float16|float32", help="How keys and values are stored.  [default: float16]")
     ] = None
+    lora: Annotated[str | None, Option(metavar="ADAPTER", help="A LoRA adapter: a hub id, a folder or a file.")] = None
     generation_config: Annotated[bool, Option(help="Use the checkpoint's sampling defaults.")] = True
     expect_fingerprint: Annotated[str | None, Option(help="Refuse a model with any other fingerprint.")] = None
 

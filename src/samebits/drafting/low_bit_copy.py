@@ -16,21 +16,27 @@ _LARGEST_BATCH = 4  # wider passes are bound by arithmetic, which the copy does 
 
 
 def copy_plan(plan: Plan) -> Plan:
-    """Every product gets a matrix of its own. The embedding table and the vectors stay the model's.
+    """Products get matrices of their own. The embedding table and the small weights stay the model's.
 
     Half of a four-bit copy's mistakes come from its head, so the leading logits are taken from the model's.
     """
     program = plan.program
     logits = next(op.source for op in program.ops if isinstance(op, ops.LogSumExp))
-    copied = {name: _PREFIX + name for op in program.ops if isinstance(op, ops.Linear) for name in op.matrices}
+    copied = {name: _PREFIX + name for names in program.products for name in names}
+    copied = {name: copy for name, copy in copied.items() if name not in program.delicate_matrices}
+
+    def copies(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(copied.get(name, name) for name in names)
+
     renamed: list[ops.Op] = []
     for op in program.ops:
-        if not isinstance(op, ops.Linear):
+        if isinstance(op, ops.Experts):
+            renamed.append(dataclasses.replace(op, gates_and_ups=copies(op.gates_and_ups), downs=copies(op.downs)))
+        elif isinstance(op, ops.Linear):
+            renamed.append(dataclasses.replace(op, matrices=copies(op.matrices)))
+            renamed += [ops.Refine(op.source, op.matrices[0], logits)] if op.targets == (logits,) else []
+        else:
             renamed.append(op)
-            continue
-        renamed.append(dataclasses.replace(op, matrices=tuple(copied[name] for name in op.matrices)))
-        if op.targets == (logits,):
-            renamed.append(ops.Refine(op.source, op.matrices[0], logits))
     shapes = program.shapes | {copy: program.shapes[name] for name, copy in copied.items()}
     formats = plan.formats | dict.fromkeys(copied.values(), "int4")
     return Plan(dataclasses.replace(program, ops=tuple(renamed), shapes=shapes), formats, plan.kv_dtype)

@@ -49,7 +49,8 @@ class ModelDrafter:
         self._cost.age()
         self._hit_rate += (_HOPEFUL_HIT_RATE - self._hit_rate) / 200  # so that a drafter that was dropped is retried
         states = self._memory.open(drafts)
-        trees = [TreeRows(draft, store, state, program.vocabulary) for draft, state in zip(drafts, states, strict=True)]
+        pairs = zip(drafts, states, strict=True)
+        trees = [TreeRows(draft, self._memory, state, program.vocabulary) for draft, state in pairs]
         fitting = [tree for tree in trees if len(tree.draft.tokens) < min(program.context, store.capacity)]
         while self._extend(fitting, len(drafts)):
             pass

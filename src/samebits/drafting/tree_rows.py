@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from samebits.backends.interface import Span
 from samebits.drafting.draft import Draft, Node
-from samebits.drafting.memory import Branch
-from samebits.state import SequenceState, Staged, StateStore
+from samebits.drafting.memory import Branch, Memory
+from samebits.state import SequenceState, Staged
 
 
 class TreeRows:
-    def __init__(self, draft: Draft, store: StateStore, state: SequenceState, vocabulary: int) -> None:
-        self.draft, self._store, self._vocabulary = draft, store, vocabulary
+    def __init__(self, draft: Draft, memory: Memory, state: SequenceState, vocabulary: int) -> None:
+        self.draft, self._store, self._vocabulary = draft, memory.store, vocabulary
+        self._settled = len(draft.tokens) - 1 if memory.settles else 0
         self._trunk = state
         self._chains: dict[SequenceState, list[Node]] = {state: []}  # the nodes that each state ends with
         self._staged: list[Staged] = []
@@ -26,7 +27,7 @@ class TreeRows:
         return [(state, chain[-1].path if chain else []) for state, chain in self._chains.items()]
 
     def catch_up(self, most: int) -> list[Span]:
-        tokens = self.draft.tokens[self._trunk.length :][: min(most, self.behind)]
+        tokens = self.draft.tokens[self._trunk.length :][: min(most, self.behind, self._store.most_rows)]
         return [self._stage(self._trunk, tokens, 0)] if self._store.has_room(self._trunk, len(tokens)) else []
 
     def feed(self, nodes: Sequence[Node]) -> tuple[list[Span], list[Node]]:
@@ -48,7 +49,7 @@ class TreeRows:
                     state = self._store.fork(state, len(self.draft.tokens) + parent.depth)
                     self._chains[state] = [parent]
             tokens = [*self.draft.tokens[state.length : -1], *(node.token for node in chain)]
-            if self._store.has_room(state, len(tokens)):
+            if self._store.has_room(state, len(tokens), unsettled=len(chain)):
                 spans.append(self._stage(state, tokens, len(chain)))
                 self._chains[state] += chain
                 self.fed.update(dict.fromkeys(chain, state))
@@ -72,5 +73,5 @@ class TreeRows:
     def _stage(self, state: SequenceState, tokens: Sequence[int], wanted: int) -> Span:
         # The two models may have different numbers of padding rows.
         known = [token if token < self._vocabulary else 0 for token in tokens]
-        self._staged.append(self._store.stage(state, known, wanted))
+        self._staged.append(self._store.stage(state, known, wanted, settled=self._settled))
         return self._staged[-1].spans[0]

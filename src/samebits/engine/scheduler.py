@@ -11,7 +11,7 @@ from samebits.drafting.speculation import DEEPEST, MOST_ROWS, Proposal, Speculat
 from samebits.engine.generation import GenerationJob
 from samebits.engine.jobs import Job
 from samebits.errors import MemoryLimitError, SamebitsError
-from samebits.state import SequenceState, Staged, StateStore, count_branches, pages_for
+from samebits.state import SequenceState, Staged, StateStore, count_branches
 
 _WORTH_WAITING_FOR = 16  # prompt tokens that a running job is about to compute for a waiting one
 
@@ -56,7 +56,7 @@ class Scheduler:
         """Drops all state. Running jobs would start again from their tokens."""
         self.waiting.extendleft(reversed(self._running))
         self._running = {}
-        self.store = StateStore(self._limits.pages, self._limits.idle_pages)
+        self.store = StateStore(self._backend.plan.layout, self._limits.pages, self._limits.idle_pages)
         self.speculation = self._speculate(self.store)
 
     def fail_all(self, error: BaseException) -> None:
@@ -68,7 +68,7 @@ class Scheduler:
     def review(self) -> None:
         """Acts on what callers have cancelled, paused or resumed."""
         for job in [job for job in self._running if job.cancelled or self._holds(job)]:
-            self.store.release(self._running.pop(job))
+            self._let_go(job)
             self._paused.append(job)
         if self._paused:
             self.waiting.extendleft(job for job in reversed(self._paused) if not self._holds(job))
@@ -111,9 +111,7 @@ class Scheduler:
                 return bool(job.finish_reason)
             return bool(rows) and job.take(result, rows)
         finally:
-            self.store.commit(entry.staged, last_row)
-            if self._reuses(job):
-                self.store.publish(state, job.tokens)
+            self.store.commit(entry.staged, last_row, job.tokens if self._reuses(job) else None)
             if not self._limits.cache and state.length == len(job.tokens) - 1 and rows:
                 self.store.release(state)
 
@@ -155,20 +153,29 @@ class Scheduler:
     def _reuses(self, job: Job) -> bool:
         return self._limits.cache and (self._limits.prefix_cache or job.always_reuses)
 
+    def _let_go(self, job: Job) -> None:
+        state = self._running.pop(job)
+        if self._reuses(job):
+            self.store.publish(state, job.tokens)
+        self.store.release(state)
+
     def _finish(self, job: Job, error: BaseException | None) -> None:
-        self.store.release(self._running.pop(job))
+        self._let_go(job)
         job.end(error)
 
     def _schedule(self, proposals: dict[Hashable, Proposal]) -> list[_Entry]:
         """Every running job, oldest first, then as many waiting ones as the pass has room for."""
         entries: list[_Entry] = []
         prompt_rows, wanted_rows = self._limits.chunk_size, self._backend.plan.max_wanted
-        in_line = deque(self._running)
-        while wanted_rows and (in_line or (prompt_rows and self._admit(in_line, entries))):
+        in_line, may_admit = deque(self._running), True
+        while wanted_rows and (in_line or (prompt_rows and may_admit and self._admit(in_line, entries))):
             job = in_line.popleft()
             state = self._running[job]
             decoding = self._decodes(job)
-            stop = min(len(job.tokens), state.length + (1 if decoding else prompt_rows), job.next_wanted + wanted_rows)
+            most_rows = 1 if decoding else min(prompt_rows, self.store.most_rows)
+            stop = min(len(job.tokens), state.length + most_rows, job.next_wanted + wanted_rows)
+            # Whoever is pre-empted waits for the next pass, and does not come straight back.
+            may_admit = may_admit and self.store.has_room(state, stop - state.length)
             if stop > state.length and self._make_room(job, stop - state.length, in_line):
                 wanted = max(0, stop - max(job.next_wanted, state.length))
                 prompt_rows -= 0 if decoding else stop - state.length
@@ -181,9 +188,9 @@ class Scheduler:
         """A draft never takes memory that another job needs."""
         state = self._running[job]
         if proposal is None:
-            return _Entry(job, self.store.stage(state, tokens, wanted), wanted)
+            return _Entry(job, self.store.stage(state, tokens, wanted, will_publish=self._reuses(job)), wanted)
         depth, parents = max((node.depth for node in proposal.nodes), default=0), proposal.parents
-        if not self.store.has_room(state, 1 + depth, count_branches(parents), reserve=others):
+        if not self.store.has_room(state, 1 + depth, count_branches(parents), others, len(parents)):
             proposal, parents = Proposal(proposal.draft, []), []
         staged = self.store.stage(state, tokens, wanted, proposal.tokens, parents)
         return _Entry(job, staged, wanted + len(parents), proposal)
@@ -193,7 +200,7 @@ class Scheduler:
             return False
         job = self.waiting[0]
         state = self.store.open(job.tokens[: job.next_wanted] if self._reuses(job) else ())
-        crowded = not self.store.has_room(state, len(job.tokens) - state.length)
+        crowded = not self.store.has_room_in_time(state, len(job.tokens) - state.length)
         if self._running and (crowded or self._is_about_to_be_cached(job, state.length, entries)):
             self.store.release(state)
             return False
@@ -220,14 +227,15 @@ class Scheduler:
             return False
         while not self.store.has_room(self._running[job], rows):
             victim = younger.pop() if younger else job
-            self.store.release(self._running.pop(victim))
+            self._let_go(victim)
             self.waiting.appendleft(victim)
             if victim is job:
                 return False
         return True
 
     def _too_long(self, job: Job) -> MemoryLimitError:
-        needed = (pages_for(len(job.tokens)) + 1) * self._backend.plan.page_bytes
+        layout = self._backend.plan.layout
+        needed = layout.bytes_for(layout.pages_for_text(len(job.tokens)))
         return MemoryLimitError(
             f"a text of {len(job.tokens):,} tokens needs {needed:,} bytes for keys and values, "
             f"but cache_memory holds {self.store.capacity:,} tokens"

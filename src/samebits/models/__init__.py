@@ -4,14 +4,28 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from samebits.errors import CheckpointError
-from samebits.models import llama
+from samebits.models import bamba, gemma, gpt2, llama, mamba, mistral, qwen
 from samebits.models.config import Config
 from samebits.models.tensor_check import check_tensors
 from samebits.program import Program
 
 __all__ = ["FAMILIES", "build_program", "check_tensors"]
 
-FAMILIES: dict[str, Callable[[Config, Collection[str]], Program]] = {"llama": llama.build}
+FAMILIES: dict[str, Callable[[Config, Collection[str]], Program]] = {
+    "llama": llama.llama,
+    "mistral": mistral.mistral,
+    "ministral": mistral.mistral,
+    "mixtral": mistral.mixtral,
+    "qwen2": qwen.qwen2,
+    "qwen3": qwen.qwen3,
+    "qwen3_moe": qwen.qwen3_moe,
+    "gemma3": gemma.gemma3_with_vision,
+    "gemma3_text": gemma.gemma3,
+    "gpt2": gpt2.gpt2,
+    "mamba": mamba.mamba,
+    "mamba2": mamba.mamba2,
+    "bamba": bamba.bamba,
+}
 
 
 def build_program(config: dict[str, Any], tensor_names: Collection[str]) -> Program:

@@ -8,15 +8,22 @@ from samebits.errors import CheckpointError
 
 
 class Config:
-    def __init__(self, values: Mapping[str, Any], prefix: str = "") -> None:
+    def __init__(self, values: Mapping[str, Any], prefix: str = "", file: str = "config.json") -> None:
+        self._given, self._prefix, self._file = values, prefix, file
         self._values = {key: value for key, value in values.items() if value is not None}
-        self._prefix = prefix
+
+    def with_defaults(self, **defaults: Any) -> "Config":
+        """For absent keys only: a null stays, since it often switches something off."""
+        return Config({**defaults, **self._given}, self._prefix, self._file)
 
     def has(self, key: str) -> bool:
         return key in self._values
 
     def names(self) -> list[str]:
         return list(self._values)
+
+    def values(self) -> dict[str, Any]:
+        return dict(self._values)
 
     def unchecked(self, key: str) -> Any:
         return self._values.get(key)
@@ -45,19 +52,30 @@ class Config:
             self.reject(key, f"is not supported (supported: {', '.join(supported)})")
         return value
 
+    def indices(self, key: str, count: int) -> list[int]:
+        value = self._value(key, [])
+        if not isinstance(value, list) or any(type(index) is not int or not 0 <= index < count for index in value):
+            self.reject(key, f"must be a list of numbers from 0 to {count - 1}")
+        return value
+
+    def only(self, known: Collection[str]) -> None:
+        """For sections in which every key changes the model."""
+        for key in self._values.keys() - set(known):
+            self.reject(key, "is not supported")
+
     def section(self, key: str) -> "Config":
         value = self._value(key, {})
         if not isinstance(value, dict):
             self.reject(key, "must be an object")
-        return Config(value, f"{self._prefix}{key}.")
+        return Config(value, f"{self._prefix}{key}.", self._file)
 
     def reject(self, key: str, reason: str, default: object = None) -> NoReturn:
         shown = json.dumps(self._values.get(key, default), default=str)
         if len(shown) > 80:
             shown = f"{shown[:77]}..."
-        raise CheckpointError(f"config.json: {self._prefix}{key} = {shown} {reason}")
+        raise CheckpointError(f"{self._file}: {self._prefix}{key} = {shown} {reason}")
 
     def _value(self, key: str, default: object) -> Any:
         if key not in self._values and default is None:
-            raise CheckpointError(f"config.json: {self._prefix}{key} is missing")
+            raise CheckpointError(f"{self._file}: {self._prefix}{key} is missing")
         return self._values.get(key, default)

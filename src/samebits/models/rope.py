@@ -29,16 +29,21 @@ _KEYS_BY_KIND = {
 _LENGTH_DEPENDENT_KINDS = ("dynamic", "dynamic-yarn", "longrope", "su")
 
 
-def read_rope(config: Config, head_size: int, default_context: int) -> tuple[Rotation, int]:
+def plain_rotation(theta: float, size: int) -> Rotation:
+    return Rotation(tuple(binary64.power(theta, np.arange(0, -size, -2) / size).tolist()))
+
+
+def read_rope(config: Config, head_size: int, turned: float = 1.0) -> tuple[Rotation, int]:
     """Returns the rotation and the number of positions that the model may use."""
     rope = config.section("rope_scaling" if config.unchecked("rope_scaling") else "rope_parameters")
-    kind = _read_kind(rope)
+    kind, head_size = _read_kind(rope, turned), int(head_size * turned)
     theta = (rope if rope.has("rope_theta") else config).number("rope_theta", 10000.0, least=1.001, most=1e30)
-    context = config.integer("max_position_embeddings", default_context, most=MAX_CONTEXT)
-    frequencies = binary64.power(theta, np.arange(0, -head_size, -2) / head_size)
+    context = config.integer("max_position_embeddings", most=MAX_CONTEXT)
+    plain = plain_rotation(theta, head_size)
     if kind == "default":
-        return Rotation(tuple(frequencies.tolist())), context
+        return plain, context
 
+    frequencies = np.array(plain.frequencies)
     key = "original_max_position_embeddings"
     original = (config if config.has(key) else rope).integer(key, context, most=MAX_CONTEXT)
     factor = rope.number("factor", context / original if kind == "yarn" else None, least=1, most=MAX_CONTEXT)
@@ -52,7 +57,7 @@ def read_rope(config: Config, head_size: int, default_context: int) -> tuple[Rot
     return Rotation(tuple(frequencies.tolist()), _yarn_magnitude(rope, factor) if kind == "yarn" else 1.0), context
 
 
-def _read_kind(rope: Config) -> str:
+def _read_kind(rope: Config, turned: float) -> str:
     kind_key = "rope_type" if rope.has("rope_type") else "type"
     if rope.unchecked(kind_key) in _LENGTH_DEPENDENT_KINDS:
         rope.reject(kind_key, "is not supported: it makes a token's result depend on the length of the sequence")
@@ -61,7 +66,7 @@ def _read_kind(rope: Config) -> str:
         if key not in _COMMON_KEYS | _KEYS_BY_KIND[kind]:
             rope.reject(key, f"is not supported with {kind} RoPE")
     for key in ("partial_rotary_factor", "factor") if kind == "default" else ("partial_rotary_factor",):
-        if rope.has(key) and rope.unchecked(key) != 1:
+        if rope.has(key) and rope.unchecked(key) != (1 if key == "factor" else turned):
             rope.reject(key, f"is not supported with {kind} RoPE")
     return kind
 

@@ -19,6 +19,7 @@ _NEUTRAL_VALUES: dict[str, object] = {
     "logit_scale": 1,
     "logits_scaling": 1,
     "n_routed_experts": 0,
+    "llama_4_scaling": None,
     "no_rope_layer_interval": None,
     "no_rope_layers": [],
     "num_experts": 0,
@@ -42,24 +43,13 @@ _NEUTRAL_VALUES: dict[str, object] = {
 }
 
 
-def refuse_unsupported(config: Config) -> None:
+def refuse_unsupported(config: Config, *implemented: str) -> None:
     for key in ("quantization_config", "compression_config", "quantization"):
         if config.unchecked(key):
             config.reject(key, "is not supported: load the unquantised model and set quantize to int8 or int4")
     for key, neutral in _NEUTRAL_VALUES.items():
-        if config.has(key) and config.unchecked(key) != neutral:
+        if config.has(key) and config.unchecked(key) != neutral and key not in implemented:
             config.reject(key, "changes the model's arithmetic and is not supported")
     custom_code = config.unchecked("auto_map")
     if isinstance(custom_code, dict) and "AutoModelForCausalLM" in custom_code:
         config.reject("auto_map", "names the model's own code, which is never run; remove the key if it is not needed")
-
-
-def refuse_windows(config: Config, context: int) -> None:
-    """For families in which every layer attends to the whole context."""
-    if config.unchecked("sliding_window") and config.flag("use_sliding_window", True):
-        window = config.integer("sliding_window", most=1 << 62)
-        if window < context:
-            config.reject("sliding_window", "is not supported for this model_type")
-    layer_types = config.unchecked("layer_types") or []
-    if not isinstance(layer_types, list) or any(kind != "full_attention" for kind in layer_types):
-        config.reject("layer_types", "is not supported for this model_type")

@@ -105,6 +105,14 @@ class Record(ctypes.Structure):
         fields = {name: (pointer + getattr(cls, name).offset).load(_TYPES[kind]) for name, kind, *_ in cls._fields_}
         return type(cls.__name__, (), fields)
 
+    @classmethod
+    def put(cls, pointer: Value, index: Any = 0, **fields: Any) -> Value:
+        """Inside a kernel: stores these fields of record number `index`, and gives its address."""
+        pointer = pointer + index * ctypes.sizeof(cls)
+        for name, value in fields.items():
+            (pointer + getattr(cls, name).offset).store(value)
+        return pointer
+
 
 class Module:
     """Functions that are compiled together. Each returns a 64-bit integer, 0 unless it says otherwise."""

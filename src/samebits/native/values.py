@@ -102,6 +102,9 @@ class Value:
         """Applies an LLVM cast, such as "sext", to each lane."""
         return Value(getattr(builder(), instruction)(self.ir, vector(element, self.lanes)))
 
+    def as_pointer(self) -> "Value":
+        return Value(builder().inttoptr(self.ir, POINTER))
+
     def view(self, element: ir.Type) -> "Value":
         """The same bits as lanes of another type."""
         lanes = self.lanes * size_of(self.element) // size_of(element)

@@ -7,6 +7,7 @@ from samebits.numerics.arithmetic import Arithmetic, Lanes
 ROUNDER = 12582912.0  # 1.5 * 2^23: adding it leaves the nearest integer in the low bits
 ROUNDER_BITS = 0x4B400000
 MAGNITUDE_BITS = 0x7FFFFFFF
+NEGLIGIBLE = 1 / (1 << 100)
 
 _LOG2_E = 1.4426950408889634
 _LN2_HIGH = 0.693359375  # nine bits, so its products with exponents are exact
@@ -55,6 +56,26 @@ def log(m: Arithmetic, x: Lanes) -> Lanes:
 
 def gated_silu(m: Arithmetic, gate: Lanes, up: Lanes) -> Lanes:
     return gate / (exp(m, -gate) + 1.0) * up
+
+
+def gelu(m: Arithmetic, x: Lanes) -> Lanes:
+    """The tanh form, as x * sigmoid(2 sqrt(2 / pi) (x + 0.044715 x^3))."""
+    return x / (exp(m, x * m.fma(x * x, -0.07135481627260025, -1.5957691216057308)) + 1.0)
+
+
+def step_size(m: Arithmetic, x: Lanes, least: Lanes, most: Lanes) -> Lanes:
+    """log(1 + exp(x)), clamped."""
+    small = exp(m, m.where(x > 0.0, -x, x))
+    one_more = small + 1.0
+    rounded = one_more - 1.0  # the ratio below puts back what rounding lost
+    step = m.where(x > 0.0, x, 0.0) + m.where(rounded > 0.0, log(m, one_more) * (small / rounded), small)
+    return m.where(step < least, least, m.where(step > most, most, step))
+
+
+def advance(m: Arithmetic, state: Lanes, decay: Lanes, push: Lanes, b: Lanes) -> Lanes:
+    """One token of a recurrence. A state that has faded is cleared, before it turns into slow denormals."""
+    state = m.fma(push, b, state * decay)
+    return m.where(m.from_bits(m.bits(state) & MAGNITUDE_BITS) < NEGLIGIBLE, 0.0, state)
 
 
 def random_bits(key: Lanes, counter: Lanes) -> Lanes:

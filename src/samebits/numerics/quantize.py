@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from samebits.numerics.arithmetic import Arithmetic, Lanes
-from samebits.numerics.functions import MAGNITUDE_BITS, ROUNDER
+from samebits.numerics.functions import MAGNITUDE_BITS, NEGLIGIBLE, ROUNDER
 
-_NEGLIGIBLE = 1 / (1 << 100)
 _BFLOAT16_BITS = 0xFFFF0000
 # The codes that int4 tries for a group's largest weight. Beyond -8 it is clipped, and the others get finer steps.
 _PEAK_CODES = (-8.0, -8.75, -8.5, -8.25, -7.75, -7.5, -7.25, -7.0)
@@ -15,7 +14,7 @@ _PEAK_CODES = (-8.0, -8.75, -8.5, -8.25, -7.75, -7.5, -7.25, -7.0)
 def activation_scale(m: Arithmetic, largest: Lanes) -> tuple[Lanes, Lanes]:
     """The multiplier that makes codes of a group with this largest magnitude, and the group's scale."""
     zero_or_nan = largest - largest  # so that an infinity cannot vanish into the codes
-    usable = largest > _NEGLIGIBLE
+    usable = largest > NEGLIGIBLE
     return m.where(usable, 127.0 / largest, 0.0), m.where(usable, largest / 127.0, 0.0) + zero_or_nan
 
 
@@ -39,7 +38,7 @@ def _magnitude(m: Arithmetic, x: Lanes) -> Lanes:
 
 def _stored_scale(m: Arithmetic, scale: Lanes, peak: Lanes, rounding: int) -> Lanes:
     """The scale as a bfloat16: zero for a negligible group and NaN for one that is not finite."""
-    stored = m.where(_magnitude(m, peak) > _NEGLIGIBLE, m.from_bits((m.bits(scale) + rounding) & _BFLOAT16_BITS), 0.0)
+    stored = m.where(_magnitude(m, peak) > NEGLIGIBLE, m.from_bits((m.bits(scale) + rounding) & _BFLOAT16_BITS), 0.0)
     return m.where(peak - peak < 1.0, stored, float("nan"))
 
 

@@ -8,14 +8,35 @@ from functools import cached_property
 class Embed:
     table: str
     target: str
+    by_position: bool = False
 
 
 @dataclass(frozen=True)
 class RmsNorm:
     source: str
-    gain: str
+    gain: str  # for the whole row, or for one group and shared by all
     epsilon: float
     target: str
+    group: int = 0  # normalises pieces of this size apart
+    offset: float = 0.0  # added to the gain
+
+
+@dataclass(frozen=True)
+class Center:
+    source: str
+    target: str
+
+
+@dataclass(frozen=True)
+class Scale:
+    factor: float
+    target: str
+
+
+@dataclass(frozen=True)
+class Split:
+    source: str
+    targets: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -56,6 +77,26 @@ class GatedSilu:
 
 
 @dataclass(frozen=True)
+class Gelu:
+    source: str
+    up: str | None  # multiplies the result
+    target: str
+
+
+@dataclass(frozen=True)
+class Experts:
+    """Each row goes through the `chosen` gated networks that it scores highest, weighted by a softmax."""
+
+    source: str
+    scores: str
+    chosen: int
+    normalised: bool  # the softmax is over the chosen only
+    gates_and_ups: tuple[str, ...]  # the first expert's two matrices, then the second's
+    downs: tuple[str, ...]
+    target: str
+
+
+@dataclass(frozen=True)
 class Rotation:
     """Pair i of a head is elements i and i + len(frequencies), turned by position * frequencies[i]."""
 
@@ -67,6 +108,7 @@ class Rotation:
 class Rope:
     rotation: Rotation
     target: str
+    head_size: int = 0  # if only the start of each head is turned
 
 
 @dataclass(frozen=True)
@@ -75,6 +117,23 @@ class KeyValueState:
 
     heads: int
     head_size: int
+    window: int = 0  # a token sees this many positions, counting its own; 0 is all
+
+
+@dataclass(frozen=True)
+class ConvolutionState:
+    channels: int
+    taps: int
+
+
+@dataclass(frozen=True)
+class ScanState:
+    channels: int
+    groups: int  # of channels that share their B and C
+    size: int  # numbers kept for each channel
+
+
+State = KeyValueState | ConvolutionState | ScanState
 
 
 @dataclass(frozen=True)
@@ -84,6 +143,42 @@ class Attention:
     values: str
     state: int  # index into Program.states
     scale: float
+    target: str
+
+
+@dataclass(frozen=True)
+class Convolve:
+    """Each channel over its own last few values."""
+
+    source: str
+    kernel: str
+    bias: str | None
+    silu: bool
+    state: int
+    target: str
+
+
+@dataclass(frozen=True)
+class StepSize:
+    """A clamped softplus of each head's value, repeated for each of the head's channels."""
+
+    source: str
+    least: float
+    most: float
+    target: str
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Mamba's selective recurrence."""
+
+    source: str
+    steps: str
+    b: str
+    c: str
+    log_rates: str  # [heads], or [channels, size]
+    skip: str  # [heads] or [channels]
+    state: int
     target: str
 
 
@@ -109,7 +204,9 @@ class LogSumExp:
     source: str
 
 
-Op = Embed | RmsNorm | Linear | Refine | AddBias | Add | GatedSilu | Rope | Attention | Select | Tap | LogSumExp
+Op = (
+    Embed | RmsNorm | Center | Scale | Split | Linear | Refine | AddBias | Add | GatedSilu | Gelu | Experts | Rope
+) | (Attention | Convolve | StepSize | Scan | Select | Tap | LogSumExp)
 
 
 @dataclass(frozen=True)
@@ -117,15 +214,28 @@ class Program:
     ops: tuple[Op, ...]
     widths: dict[str, int]  # of each buffer
     shapes: dict[str, tuple[int, ...]]  # of each weight; a matrix is [outputs, inputs]
-    states: tuple[KeyValueState, ...]
+    states: tuple[State, ...]
     vocabulary_matrices: frozenset[str]  # the embedding and the head
+    delicate_matrices: frozenset[str]  # small ones that are never quantised
+    tables: frozenset[str]  # weights with several values for each channel, which are no matrices
     aliases: dict[str, str]  # other names for tied weights
     vocabulary: int
     context: int
 
     @property
     def matrices(self) -> list[str]:
-        return [name for name, shape in self.shapes.items() if len(shape) == 2]
+        return [name for name, shape in self.shapes.items() if len(shape) == 2 and name not in self.tables]
+
+    @property
+    def products(self) -> list[tuple[str, ...]]:
+        """Matrices that are used together, and so share a format."""
+        found: list[tuple[str, ...]] = []
+        for op in self.ops:
+            if isinstance(op, Linear):
+                found.append(op.matrices)
+            elif isinstance(op, Experts):
+                found += [op.gates_and_ups, op.downs]
+        return found
 
     @cached_property
     def taps(self) -> list[Tap]:

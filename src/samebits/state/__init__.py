@@ -1,5 +1,6 @@
 """What sequences remember between passes."""
 
-from samebits.state.store import SPARE_PAGES, SequenceState, Staged, StateStore, count_branches, pages_for
+from samebits.state.sequence import SequenceState, Staged
+from samebits.state.store import StateStore, count_branches
 
-__all__ = ["SPARE_PAGES", "SequenceState", "Staged", "StateStore", "count_branches", "pages_for"]
+__all__ = ["SequenceState", "Staged", "StateStore", "count_branches"]

@@ -1,4 +1,4 @@
-"""Who holds each page of keys and values, and which page to hand out next."""
+"""Who holds each page, and which to hand out next. Snapshots and records are pooled in the same way."""
 
 from typing import Protocol
 
@@ -12,10 +12,10 @@ class Holder(Protocol):
 class PagePool:
     """A page is held, idle (kept for its prefix) or free. Free pages are reused before new memory is touched."""
 
-    def __init__(self, count: int, idle_allowance: int) -> None:
+    def __init__(self, count: int, idle_allowance: int, index: PrefixIndex) -> None:
         self.count = count
         self.idle_allowance = idle_allowance  # beyond this many, the oldest idle page is reused instead of a new one
-        self.index = PrefixIndex()
+        self.index = index
         self.holders: dict[int, set[Holder]] = {}
         self.touched = 0
         self._idle: dict[int, None] = {}  # least recently used first
@@ -40,13 +40,13 @@ class PagePool:
         self._idle.pop(page, None)
         self.holders.setdefault(page, set()).add(holder)
 
-    def drop(self, page: int, holder: Holder) -> None:
+    def drop(self, page: int, holder: Holder, may_keep: bool = True) -> None:
         holders = self.holders[page]
         holders.remove(holder)
         if holders:
             return
         del self.holders[page]
-        if self.index.is_worth_keeping(page):
+        if may_keep and self.index.is_worth_keeping(page):
             self._idle[page] = None
         else:
             self.index.withdraw(page)

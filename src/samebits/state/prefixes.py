@@ -53,3 +53,12 @@ class PrefixIndex:
             return False
         key, tokens = self._by_page[page]
         return self.best(key, tokens, other_than=page)[0] < len(tokens)
+
+
+class SnapshotIndex(PrefixIndex):
+    """A recurrent state serves only texts that have all of its tokens."""
+
+    def best(self, key: bytes, tokens: Tokens, other_than: int = -1) -> tuple[int, int]:
+        entries = self._by_key.get(key, [])
+        usable = ((len(held), page) for held, page in entries if page != other_than and tokens[: len(held)] == held)
+        return max(usable, default=(0, -1))

@@ -2,8 +2,8 @@
 
 import json
 
+from samebits.text.json_spelling import BYTE_OF_SYMBOL
 from samebits.text.source import TokenizerSource
-from samebits.text.spelling import BYTE_OF_SYMBOL
 
 _CONTROL_TOKENS = {256: "<|endoftext|>", 257: "<|im_start|>", 258: "<|im_end|>"}
 _CHAT_TEMPLATE = (

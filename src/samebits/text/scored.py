@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from samebits.errors import InputError
-from samebits.text.encoder import Encoder
-
-Span = tuple[int, int]
+from samebits.text.scheme import Scheme, Span
 
 
 @dataclass(frozen=True)
@@ -18,16 +16,15 @@ class ScoredText:
     offsets: list[Span]  # each piece's characters in the text
 
 
-def split_scored(encoder: Encoder, text: str, context: str) -> ScoredText:
+def split_scored(scheme: Scheme, text: str, context: str) -> ScoredText:
     """The split that `Tokenizer.split_scored` describes, before any BOS is added."""
-    context_ids = encoder.encode(context).ids
-    whole = encoder.encode(context + text)
+    context_ids, _ = scheme.encode(context)
+    ids, offsets = scheme.encode(context + text)
     count = len(context_ids)
-    if whole.ids[:count] == context_ids and len(whole) > count:
-        token_ids = whole.ids[count:]
-        spans = [(start - len(context), end - len(context)) for start, end in whole.offsets[count:]]
+    if ids[:count] == context_ids and len(ids) > count:
+        token_ids, spans = ids[count:], [(start - len(context), end - len(context)) for start, end in offsets[count:]]
     else:
-        token_ids, spans = encoder.encode_continuation(text)
+        token_ids, spans = scheme.encode(text, continues=True)
     if not token_ids:
         reason = "the tokenizer has no tokens for the text" if text else "the text is empty"
         raise InputError(f"nothing to score: {reason}")

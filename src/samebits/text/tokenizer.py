@@ -3,19 +3,20 @@
 import datetime
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from samebits.errors import InputError
 from samebits.text.byte_source import byte_source
-from samebits.text.chat import ChatEncoder
 from samebits.text.dates import parse_date
-from samebits.text.encoder import Encoder, require_text
+from samebits.text.encoder import require_text
+from samebits.text.json_scheme import JsonScheme
 from samebits.text.messages import template_inputs
-from samebits.text.scored import ScoredText, Span, offsets_of, split_scored
-from samebits.text.source import TokenizerSource, read_source
-from samebits.text.spelling import Detokenizer, Spelling
+from samebits.text.mistral_scheme import MistralScheme
+from samebits.text.scheme import TOKENIZER_FILES, Scheme, Span
+from samebits.text.scored import ScoredText, offsets_of, split_scored
+from samebits.text.source import read_source
+from samebits.text.spelling import Detokenizer
 
 Bos = bool | Literal["auto"]
 
@@ -23,31 +24,27 @@ Bos = bool | Literal["auto"]
 class Tokenizer:
     """A byte-level or SentencePiece-style tokenizer with its chat templates. Safe to share between threads."""
 
-    def __init__(self, source: TokenizerSource) -> None:
-        self._encoder = encoder = Encoder(source)
-        self._chat_templates = source.chat_templates
-        self.can_chat = bool(source.chat_templates)
-        self.spelling = Spelling(encoder)
-        self.fingerprint: str = source.fingerprint()
-        vocabulary_size = encoder.backend.get_vocab_size(with_added_tokens=False)
-        self.size: int = max(vocabulary_size, max(encoder.added_tokens, default=-1) + 1)
-        named_ids = {name: encoder.backend.token_to_id(text) for name, text in encoder.named_tokens.items()}
-        self.bos_id: int | None = named_ids.get("bos_token", next(iter(encoder.start_ids), None))
-        self.eos_id: int | None = named_ids.get("eos_token")
+    def __init__(self, scheme: Scheme) -> None:
+        self._scheme, self.spelling, self.fingerprint = scheme, scheme.spelling, scheme.fingerprint
+        self.size, self.bos_id, self.eos_id, self.can_chat = scheme.size, scheme.bos_id, scheme.eos_id, scheme.can_chat
 
     @classmethod
-    def from_folder(cls, folder: Path) -> "Tokenizer":
-        return cls(read_source(Path(folder)))
+    def from_folder(cls, folder: Path, is_mistral: bool = False) -> "Tokenizer":
+        """Other families have a plain tokenizer.model too, and do not chat as Mistral does."""
+        file = next((name for name in TOKENIZER_FILES if Path(folder, name).exists()), TOKENIZER_FILES[0])
+        if file == TOKENIZER_FILES[0]:
+            return cls(JsonScheme(read_source(Path(folder))))
+        return cls(MistralScheme(Path(folder, file), can_chat=is_mistral or file != TOKENIZER_FILES[-1]))
 
     @classmethod
     def of_bytes(cls) -> "Tokenizer":
         """Ids 0 to 255 are bytes; then <|endoftext|> (BOS, on request), <|im_start|> and <|im_end|> (EOS)."""
-        return cls(byte_source())
+        return cls(JsonScheme(byte_source()))
 
     def encode(self, text: str, bos: Bos = "auto") -> list[int]:
         """Control tokens in `text` count as such. "auto" adds BOS if tokenizer.json does; EOS is never added."""
         require_text(text)
-        ids = self._encoder.encode(text).ids
+        ids, _ = self._scheme.encode(text)
         return self._missing_start(ids, bos) + ids
 
     def decode(self, ids: Iterable[int]) -> str:
@@ -55,7 +52,7 @@ class Tokenizer:
         return self.spelling.decode(ids)
 
     def vocabulary(self) -> dict[int, str]:
-        return {token: text for text, token in self._encoder.backend.get_vocab().items()}
+        return self._scheme.vocabulary()
 
     def encode_chat(
         self,
@@ -65,7 +62,7 @@ class Tokenizer:
         template_kwargs: Mapping[str, Any] | None = None,
     ) -> list[int]:
         """The prompt for the assistant's next turn. Only the template writes control tokens, BOS included."""
-        return self._chat_encoder.encode(template_inputs(messages, tools, template_kwargs), parse_date(date))
+        return self._scheme.encode_chat(template_inputs(messages, tools, template_kwargs), parse_date(date))
 
     def split_scored(self, text: str, context: str | None = None, bos: Bos = "auto") -> ScoredText:
         """Splits `context + text` into ids that only condition and ids that are scored.
@@ -79,7 +76,7 @@ class Tokenizer:
         context = "" if context is None else context
         require_text(text)
         require_text(context, "context")
-        scored = split_scored(self._encoder, text, context)
+        scored = split_scored(self._scheme, text, context)
         start = self._missing_start(scored.context_ids + scored.token_ids, bos)
         return replace(scored, context_ids=start + scored.context_ids)
 
@@ -91,16 +88,12 @@ class Tokenizer:
             pieces[-1] += detokenizer.flush()
         return pieces, offsets_of(pieces)
 
-    @cached_property
-    def _chat_encoder(self) -> ChatEncoder:
-        return ChatEncoder(self._encoder, self._chat_templates)
-
     def _missing_start(self, ids: list[int], bos: Bos) -> list[int]:
         if bos is False:
             return []
         if bos is not True and bos != "auto":
             raise InputError(f"bos must be True, False or 'auto', not {bos!r}")
-        start = self._encoder.start_ids
+        start = self._scheme.start_ids
         if bos is True and not start:
             if self.bos_id is None:
                 raise InputError("bos=True, but this tokenizer has no BOS token")

@@ -1,7 +1,6 @@
 """Times prefill and plain decoding through the public API."""
 
 import contextlib
-import dataclasses
 import random
 import statistics
 import time
@@ -11,12 +10,10 @@ from typing import Any
 
 from samebits.api.model import Model
 from samebits.backends.cpu.backend import CpuBackend
-from samebits.backends.cpu.weights import weight_bytes
+from samebits.backends.cpu.weights import packed_bytes, weight_bytes
 from samebits.backends.interface import Plan
 from samebits.errors import InputError
-from samebits.numerics.order import PAGE
 from samebits.program import ops
-from samebits.state import SPARE_PAGES, pages_for
 
 
 @dataclass(frozen=True)
@@ -38,13 +35,16 @@ class Speeds:
 
 
 def bytes_per_pass(plan: Plan, workload: Workload) -> float:
-    """What a decoding pass must read on average: the weights once, and each request's keys and values."""
+    """What a decoding pass must read on average: the weights that it uses once, and each request's state."""
     program = plan.program
-    multiplied = {name for op in program.ops if isinstance(op, ops.Linear) for name in op.matrices}
+    multiplied = {name for names in program.products for name in names}
     only_looked_up = {op.table for op in program.ops if isinstance(op, ops.Embed)} - multiplied
-    shapes = {name: shape for name, shape in program.shapes.items() if name not in only_looked_up}
-    weights = weight_bytes(dataclasses.replace(plan, program=dataclasses.replace(program, shapes=shapes)))
-    return weights + workload.batch * (workload.context + workload.max_tokens / 2) * plan.page_bytes / PAGE
+    weights: float = weight_bytes(plan, without=only_looked_up)
+    for op in program.ops:
+        if isinstance(op, ops.Experts):
+            unused = (1 - op.chosen / len(op.downs)) ** workload.batch  # if routing is even
+            weights -= unused * sum(packed_bytes(plan, name) for name in (*op.gates_and_ups, *op.downs))
+    return weights + workload.batch * plan.layout.bytes_read(workload.context + workload.max_tokens / 2)
 
 
 @contextlib.contextmanager
@@ -126,8 +126,8 @@ class Bench:
             self._generate(prompts, 1)
         stats = [output.stats for output in self._generate(prompts, workload.max_tokens)]
         if workload.batch > 1 and any(each.cached_tokens < workload.context - 1 for each in stats):
-            pages = workload.batch * (pages_for(workload.context + workload.max_tokens) + SPARE_PAGES)
-            size = pages * self._model.runtime.backend.plan.page_bytes
+            layout = self._model.runtime.backend.plan.layout
+            size = layout.bytes_for(workload.batch * layout.pages_for_text(workload.context + workload.max_tokens))
             raise InputError(f"timing this batch needs the prefix cache, with a cache_memory of {size} bytes or more")
         start = min(each.first_token_seconds for each in stats)
         end = max(each.first_token_seconds + each.decode_seconds for each in stats)

@@ -10,9 +10,9 @@ from samebits.api.model import Model
 from samebits.api.results import Output
 from samebits.api.source import Source
 from samebits.backends.choice import cpu_devices
+from samebits.backends.layout import StateLayout, pages_for
 from samebits.drafting.draft import Draft
 from samebits.numerics.order import PAGE
-from samebits.state import pages_for
 
 BASELINE_OPTIONS = {"draft": None, "prefix_cache": False}
 _DRAFT_TOKENS = 6  # fixed, so that drafts are verified whether they pay or not
@@ -40,10 +40,10 @@ class _Scatter:
                 draft.extend(draft.tokens[start::3])
 
 
-def paths(source: Source, tokens: int, page_bytes: int, threads: int) -> list[Path]:
+def paths(source: Source, tokens: int, layout: StateLayout, threads: int) -> list[Path]:
     """For a request of `tokens` in all. The first path of each length, full or slow, is the others' baseline."""
     reusing = {"prefix_cache": True}
-    small_cache = {**reusing, "cache_memory": (pages_for(tokens - 1) + _CROWD) * page_bytes}
+    small_cache = {**reusing, "cache_memory": layout.bytes_for(pages_for(tokens - 1) + _CROWD)}
     fast_devices = [device for device in cpu_devices() if device != "cpu:portable"]
     drafters = {name: name for name in NAMES if name != "auto"} | {"a model": source, "nonsense": _Scatter()}
     return [

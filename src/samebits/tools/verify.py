@@ -69,8 +69,7 @@ def verify_model(
 
     def survey(model: Model) -> tuple[str, list[Path]]:
         runtime = model.runtime
-        page_bytes = runtime.backend.plan.page_bytes
-        return model.fingerprint, paths(source, len(ids) + NEW_TOKENS, page_bytes, runtime.threads)
+        return model.fingerprint, paths(source, len(ids) + NEW_TOKENS, runtime.backend.plan.layout, runtime.threads)
 
     fingerprint, offered = verifier.with_model({}, survey)
     rows = []

@@ -36,7 +36,7 @@ _ROW = 4 * MAX_HEAD_SIZE + CACHE_LINE  # bytes from one query's vector to the ne
 
 # A thread's scratch memory: a number per query, then a page of scores per query of a tile, then vectors.
 _PEAK, _TOTAL, _BLOCK_PEAK, _BLOCK_TOTAL, _OLD, _NEW = (4 * (MAX_QUERIES + 16) * i for i in range(6))
-_LAST = 4096  # each query's position, as an integer
+_LAST, _FIRST = 4096, 6144  # the positions that each query sees, as integers
 _SCORES = 8192
 _QUERIES = _SCORES + 4 * PAGE * _TILE
 _OUTPUTS = _QUERIES + _ROW * MAX_QUERIES
@@ -50,6 +50,8 @@ class AttentionArguments(Record):
         ("target", Address),
         ("layer", Address),  # this layer's part of page 0
         ("page_bytes", Integer),
+        ("kind", Integer),  # of page
+        ("window", Integer),  # longer than any text if there is none
         ("heads", Integer),  # of keys
         ("group", Integer),  # query heads for each
         ("size", Integer),
@@ -61,8 +63,15 @@ def _head_in_page(op: AttentionArguments, page: Value, head: Value, item: int) -
     return op.layer + page * op.page_bytes + head * op.size * (2 * PAGE * item)
 
 
-def _page(this_pass: Value, span: SpanRecord, block: Value) -> Value:
-    return (PassRecord.at(this_pass).pages + 8 * (span.table + block)).load(I64)
+def _page(op: AttentionArguments, this_pass: Value, span: SpanRecord, block: Value | int) -> Value:
+    """Block -1 gives the page to copy from."""
+    return (PassRecord.at(this_pass).pages + 8 * (span.table + op.kind * span.stride + 1 + block)).load(I64)
+
+
+def _visible(scratch: Value, query: Value, block_start: Value) -> tuple[Value, Value]:
+    """The first slot of a block that a query sees, and the one after the last. Either may lie outside the block."""
+    first, last = ((scratch + column + 8 * query).load(I64) for column in (_FIRST, _LAST))
+    return first - block_start, last + 1 - block_start
 
 
 def _define_store(module: Module, kv_dtype: str) -> None:
@@ -82,14 +91,15 @@ def _define_store(module: Module, kv_dtype: str) -> None:
         op, fields = AttentionArguments.at(arguments), PassRecord.at(this_pass)
         for index in loop(0, fields.span_count):
             span = SpanRecord.at(fields.spans, index)
-            with when(span.copy_from >= 0):
-                source = _head_in_page(op, span.copy_from, head, item)
-                target = _head_in_page(op, _page(this_pass, span, span.position // PAGE), head, item)
+            copy_from = _page(op, this_pass, span, -1)
+            with when(copy_from >= 0):
+                source = _head_in_page(op, copy_from, head, item)
+                target = _head_in_page(op, _page(op, this_pass, span, span.position // PAGE), head, item)
                 for at in loop(0, op.size * (2 * PAGE * item), CACHE_LINE):
                     (target + at).store((source + at).load(I8, CACHE_LINE))
             for i in loop(0, span.rows):
                 position = span.position + i
-                keys = _head_in_page(op, _page(this_pass, span, position // PAGE), head, item)
+                keys = _head_in_page(op, _page(op, this_pass, span, position // PAGE), head, item)
                 key = keys + position % PAGE * item
                 value = keys + (position % PAGE + PAGE) * op.size * item
                 for k, lanes in strips(op.size):
@@ -129,11 +139,12 @@ def _define_weigh(module: Module) -> Callable[..., Value]:
         """Turns a tile's scores into weights, and folds the block into each query's peak and total."""
         starts = range(0, PAGE, lanes)
         for q in loop(0, count):
-            visible = minimum((scratch + _LAST + 8 * (first + q)).load(I64) + 1 - block_start, PAGE)
+            begin, end = _visible(scratch, first + q, block_start)
             places = [scratch + 4 * PAGE * q + (_SCORES + 4 * start) for start in starts]
             peaks = constant(-math.inf, F32, lanes)
             for start, place in zip(starts, places, strict=True):
-                score = where(lanes_below(start, visible), place.load(F32, lanes) * scale, -math.inf)
+                score = where(lanes_below(start, end), place.load(F32, lanes) * scale, -math.inf)
+                score = where(lanes_below(start, begin), -math.inf, score)
                 place.store(score)
                 peaks = maximum(score, peaks)
             (scratch + _BLOCK_PEAK + 4 * q).store(fold_lanes(peaks, maximum))
@@ -167,8 +178,11 @@ def _define_mix(module: Module, kv_dtype: str, queries: int) -> Callable[..., Va
     ) -> None:
         """Folds a block's weighted values into the outputs. Lanes past the head's size are never used."""
         vectors, ahead = vectors_that_fit(queries, PAGE // lanes), ReadAhead(ahead_start, step)
-        ends = [(scratch + _LAST + 8 * (first + q)).load(I64) + 1 - block_start for q in range(queries)]
-        seen_by_all, seen_by_any = minimum(ends[0], PAGE), minimum(ends[-1], PAGE)
+        begins, ends = zip(*(_visible(scratch, first + q, block_start) for q in range(queries)), strict=True)
+        # The slots that some query sees, and between them those that all do.
+        any_begin, any_end = maximum(begins[0], 0), minimum(ends[-1], PAGE)
+        all_begin = minimum(maximum(begins[-1], 0), any_end)
+        all_end = maximum(minimum(ends[0], PAGE), all_begin)
         for start in loop(0, size, vectors * lanes):
             grid = zero_grid(queries, vectors)
 
@@ -177,14 +191,17 @@ def _define_mix(module: Module, kv_dtype: str, queries: int) -> Callable[..., Va
                 weights = [(scratch + 4 * slot + (_SCORES + 4 * PAGE * q)).load(F32) for q in range(queries)]
                 return weights, [load_floats(line + j * lanes * item, kv_dtype, lanes) for j in range(vectors)]
 
-            for slot in loop(0, seen_by_all):
-                ahead.lines(ceil_div(vectors * lanes * item, CACHE_LINE))
-                add_outer_product(grid, *operands(slot))
-            for slot in loop(seen_by_all, seen_by_any):  # a later row's NaN must not reach an earlier row
-                weights, columns = operands(slot)
-                for totals, weight, end in zip(grid, weights, ends, strict=True):
-                    with when(slot < end):
-                        add_outer_product([totals], [weight], columns)
+            for side in loop(0, 2):
+                before = side.equals(0)
+                # A NaN that a row does not see must not reach it.
+                for slot in loop(where(before, any_begin, all_end), where(before, all_begin, any_end)):
+                    weights, columns = operands(slot)
+                    for totals, weight, begin, end in zip(grid, weights, begins, ends, strict=True):
+                        with when((slot >= begin) & (slot < end)):
+                            add_outer_product([totals], [weight], columns)
+                for slot in loop(all_begin, where(before, all_end, 0)):
+                    ahead.lines(ceil_div(vectors * lanes * item, CACHE_LINE))
+                    add_outer_product(grid, *operands(slot))
             for q, totals in enumerate(grid):
                 old, new = ((scratch + (column + 4 * q)).load(F32) for column in (_OLD, _NEW))
                 for j, total in enumerate(totals):
@@ -216,21 +233,25 @@ def define_attention(module: Module, kv_dtype: str) -> None:
             return row_of(buffer, run.row + q // op.group) + 4 * (head * op.group + q % op.group) * op.size
 
         for q in loop(0, count):
-            (scratch + _LAST + 8 * q).store(run.position + q // op.group)
-            (scratch + _PEAK + 4 * q).store(-math.inf)
-            (scratch + _TOTAL + 4 * q).store(0.0)
-            query = place_of(op.queries, q)
-            for k, lanes in strips(op.size):
-                (scratch + _QUERIES + q * _ROW + 4 * k).store((query + 4 * k).load(F32, lanes))
-                (scratch + _OUTPUTS + q * _ROW + 4 * k).store(zeros(lanes))
+            position = run.position + q // op.group
+            (scratch + _LAST + 8 * q).store(position)
+            (scratch + _FIRST + 8 * q).store(maximum(position + 1 - op.window, 0))
         tiles = ceil_div(count, _TILE)
-        step = ceil_div(CACHE_LINE, tiles)
-        for block in loop(0, blocks):
-            keys = _head_in_page(op, _page(this_pass, run, block), head, item)
+        step, first_block = ceil_div(CACHE_LINE, tiles), (scratch + _FIRST).load(I64) // PAGE
+        for block in loop(first_block, blocks):
+            # A query starts at its own first block, which discards what an earlier one, all behind its window, gave.
+            for q in loop(0, where(block <= first_block + 1, count, 0)):
+                with when(((scratch + _FIRST + 8 * q).load(I64) // PAGE).equals(block)):
+                    (scratch + _PEAK + 4 * q).store(-math.inf)
+                    (scratch + _TOTAL + 4 * q).store(0.0)
+                    query = place_of(op.queries, q)
+                    for k, lanes in strips(op.size):
+                        (scratch + _QUERIES + q * _ROW + 4 * k).store((query + 4 * k).load(F32, lanes))
+                        (scratch + _OUTPUTS + q * _ROW + 4 * k).store(zeros(lanes))
+            keys = _head_in_page(op, _page(op, this_pass, run, block), head, item)
             last = (block + 1).equals(blocks)
-            following = _head_in_page(
-                op, _page(this_pass, run, where(last, 0, block + 1)), where(last, head + 1, head), item
-            )
+            next_page = _page(op, this_pass, run, where(last, first_block, block + 1))
+            following = _head_in_page(op, next_page, where(last, head + 1, head), item)
             for tile in loop(0, tiles):
                 first, stop = (count * t // tiles for t in (tile, tile + 1))
                 ahead = following + tile * step * half // CACHE_LINE

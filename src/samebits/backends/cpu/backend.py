@@ -10,7 +10,9 @@ import numpy as np
 from samebits import system
 from samebits.backends.cpu.attention import MAX_QUERIES
 from samebits.backends.cpu.buffers import Buffers
+from samebits.backends.cpu.low_rank import low_rank
 from samebits.backends.cpu.lowering import Lowering
+from samebits.backends.cpu.passes import describe_pass
 from samebits.backends.cpu.records import PassRecord, Stage
 from samebits.backends.cpu.sampling import define_sampling
 from samebits.backends.cpu.weights import PackedWeights
@@ -18,7 +20,6 @@ from samebits.backends.cpu.workers import Workers
 from samebits.backends.interface import PassResult, Plan, Span
 from samebits.native.isa import Isa
 from samebits.native.library import load_library
-from samebits.numerics.order import PAGE
 from samebits.program import ops
 from samebits.tensors import Tensor
 
@@ -43,12 +44,15 @@ class CpuBackend:
         program = plan.program
         self._weights: PackedWeights = PackedWeights(plan, isa, parent._weights if parent else None)
         self._buffers = Buffers(plan, max_rows)
-        self._pool: np.ndarray = (
-            parent._pool if parent and pages is None else system.allocate((pages or 0) * plan.page_bytes + _POOL_SLACK)
+        self._pools: list[np.ndarray] = (
+            parent._pools
+            if parent and pages is None
+            else [system.allocate(size + _POOL_SLACK) for size in plan.layout.pool_bytes(pages or 0)]
         )
-        self._lowering = Lowering(plan, isa, self._weights, self._buffers, self._pool.ctypes.data, fuse=compile)
+        addresses = [pool.ctypes.data for pool in self._pools]
+        self._lowering = Lowering(plan, isa, self._weights, self._buffers, addresses, fuse=compile)
         attentions = [op for op in program.ops if isinstance(op, ops.Attention)]
-        group = max(program.widths[op.queries] // program.widths[op.keys] for op in attentions)
+        group = max((program.widths[op.queries] // program.widths[op.keys] for op in attentions), default=1)
         self._run_rows = min(_RUN_ROWS, MAX_QUERIES // group)
         self._logits, self._summary = self._buffers.arrays[self._buffers.logits], self._buffers.arrays["summary"]
         sampling = load_library(define_sampling, isa)
@@ -77,35 +81,14 @@ class CpuBackend:
         return PassResult(self._logits[:wanted], summary[:, 0], summary[:, 1], summary[:, 2].view(np.int32), taps)
 
     def _describe(self, spans: Sequence[Span]) -> tuple[PassRecord, array.array]:
-        """The record, and the memory that it points into."""
-        rows: list[int] = []
-        span_records: list[int] = []
-        runs: list[int] = []
-        pages: list[int] = []
-        row = wanted = furthest = 0
-        for tokens, position, table, copy_from, span_wanted in spans:
-            count = len(tokens)
-            unwanted = count - span_wanted
-            for i, token in enumerate(tokens):
-                rows += (token, position + i, -1 if i < unwanted else wanted + i - unwanted)
-            span_records += (row, count, position, len(pages), copy_from)
-            done = 0
-            while done < count:
-                length = min(count - done, self._run_rows, PAGE - (position + done) % PAGE)
-                runs += (row + done, length, position + done, len(pages), -1)
-                done += length
-            pages += table
-            row, wanted, furthest = row + count, wanted + span_wanted, max(furthest, position + count)
-        if row > len(self._summary) or wanted > len(self._logits) or furthest > self.plan.program.context:
-            raise ValueError(f"a pass of {row} rows, {wanted} wanted, up to position {furthest} is out of bounds")
+        this_pass, memory = describe_pass(spans, self._run_rows)
+        rows, wanted = this_pass.rows, this_pass.wanted
+        furthest = max(span.position + len(span.tokens) for span in spans)
+        if rows > len(self._summary) or wanted > len(self._logits) or furthest > self.plan.program.context:
+            raise ValueError(f"a pass of {rows} rows, {wanted} wanted, up to position {furthest} is out of bounds")
         for rope_table in self._lowering.rope_tables.values():
             rope_table.cover(furthest)
-        tables = array.array("q", rows + span_records + runs + pages)
-        rows_at = tables.buffer_info()[0]
-        spans_at = rows_at + 8 * len(rows)
-        runs_at = spans_at + 8 * len(span_records)
-        pages_at = runs_at + 8 * len(runs)
-        return PassRecord(row, wanted, rows_at, len(spans), spans_at, len(runs) // 5, runs_at, pages_at), tables
+        return this_pass, memory
 
     def exp(self, x: np.ndarray) -> np.ndarray:
         x = np.ascontiguousarray(x, np.float32)
@@ -117,6 +100,9 @@ class CpuBackend:
         ids, noise = np.ascontiguousarray(ids, np.int64), np.empty(len(ids), np.float32)
         self._gumbel(ids.ctypes.data, noise.ctypes.data, len(ids), key)
         return noise
+
+    def low_rank(self, tall: np.ndarray, wide: np.ndarray) -> np.ndarray:
+        return low_rank(self._isa, tall, wide)
 
     def sibling(self, plan: Plan, workers: Workers, max_rows: int, pages: int | None = None) -> "CpuBackend":
         return CpuBackend(plan, self._isa, workers, max_rows, pages, self._compile, parent=self)

@@ -11,6 +11,11 @@ from samebits.numerics.order import BLOCK, CHAINS
 from samebits.program import ops
 
 
+def input_bytes(width: int) -> int:
+    """Room for one row as a product reads it, in any format."""
+    return 4 * ceil_div(width, BLOCK) * BLOCK
+
+
 class Buffers:
     def __init__(self, plan: Plan, max_rows: int) -> None:
         program = plan.program
@@ -24,8 +29,17 @@ class Buffers:
                 rows = min(max_rows, plan.max_wanted) if self.logits in names else max_rows
                 self._allocate({name: program.widths[name] for name in names}, rows)
         self._allocate({"summary": 3}, max_rows)
-        widest = max(program.widths[op.source] for op in linears)
-        self.matmul_inputs = system.allocate(4 * max_rows * ceil_div(widest, BLOCK) * BLOCK)
+        self.max_rows = max_rows
+        self.matmul_inputs = system.allocate(max_rows * input_bytes(max(program.widths[op.source] for op in linears)))
+        if mixture := next((op for op in program.ops if isinstance(op, ops.Experts)), None):  # all are alike
+            inner, outer = program.shapes[mixture.gates_and_ups[0]]
+            slots = max_rows * mixture.chosen
+            self._allocate({"expert gate": inner, "expert up": inner}, slots)
+            self._allocate({"expert output": outer}, slots)
+            self.expert_inputs = system.allocate(slots * input_bytes(max(inner, outer)))
+
+    def record(self, name: str) -> Buffer:
+        return self._records[name]
 
     def __getitem__(self, name: str) -> int:
         """The address of the Buffer record."""

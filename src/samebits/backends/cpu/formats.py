@@ -4,7 +4,7 @@ A matrix is cut into panels of 32 outputs, and a panel into groups of 32 inputs,
 outputs in pairs of vectors, one from each half of the panel. A *square* is one group as float32 [input, output].
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from samebits.backends.cpu.byte_dot import (
@@ -161,11 +161,18 @@ class QuantizedFormat:
         return [(k // 4 // self._layers, k % 4 * 8 + k // 4 % self._layers * self._bits) for k in range(GROUP)]
 
     def encode(self, square: Value, group: Value) -> None:
+        self._store(square, group, lambda weights, _: self._quantizer(NATIVE, weights))
+
+    def store_codes(self, square: Value, scales: Value, group: Value) -> None:
+        """`square` holds codes already, and `scales` a number for each output that bfloat16 holds exactly."""
+        self._store(square, group, lambda codes, column: (codes, (scales + 4 * column).load(F32, codes[0].lanes)))
+
+    def _store(self, square: Value, group: Value, quantize: Callable[..., tuple[list[Value], Value]]) -> None:
         isa = current_isa()
         offset, mask = stored_offset(isa, self._bits), (1 << self._bits) - 1
         for column in loop(0, PANEL, isa.lanes):
             weights = [(square + k * SQUARE_ROW_BYTES + 4 * column).load(F32, isa.lanes) for k in range(GROUP)]
-            codes, scale = self._quantizer(NATIVE, weights)
+            codes, scale = quantize(weights, column)
             (square + 4 * column).store(scale)
             words: dict[int, Value] = {}
             for code, (word_row, bit) in zip(codes, self._places(), strict=True):

@@ -1,83 +1,118 @@
-"""Turns a Program into stages: kernel addresses with their arguments."""
+"""Turns a Program into stages."""
 
 import ctypes
 from typing import Any
 
+from samebits import system
 from samebits.backends.cpu.attention import AttentionArguments, define_attention
-from samebits.backends.cpu.buffers import Buffers
+from samebits.backends.cpu.buffers import Buffers, input_bytes
+from samebits.backends.cpu.experts import Busy, Choice, ExpertProduct, Routing, Slot, define_experts
+from samebits.backends.cpu.extra_row_ops import define_extra_row_ops
 from samebits.backends.cpu.matmul import MatMul, define_matmul
 from samebits.backends.cpu.packing import define_packing
 from samebits.backends.cpu.records import Buffer, Stage
-from samebits.backends.cpu.row_ops import RowArguments, RowStage, define_row_ops
-from samebits.backends.cpu.weights import PackedWeights, panels_and_groups
+from samebits.backends.cpu.recurrences import Recurring, define_recurrences
+from samebits.backends.cpu.row_ops import define_row_ops
+from samebits.backends.cpu.rows import RowArguments
+from samebits.backends.cpu.stages import StageList
+from samebits.backends.cpu.weights import PackedWeights, packed_bytes, panels_and_groups
 from samebits.backends.interface import Plan
-from samebits.native.control import Record
+from samebits.backends.layout import CONVOLUTION_TILE
 from samebits.native.isa import Isa
 from samebits.native.library import Library, load_library
 from samebits.numerics.rope import RopeTable
 from samebits.program import Rotation, ops
 
+_NO_WINDOW = 1 << 40
+
 
 class Lowering:
-    """`stages` is the table to run and `labels` names each. With `fuse`, neighbouring row ops share a stage."""
+    """`stages` is the table to run and `labels` names each. `pools` are the addresses of the layout's pools."""
 
-    def __init__(self, plan: Plan, isa: Isa, weights: PackedWeights, buffers: Buffers, pool: int, fuse: bool) -> None:
-        self._plan, self._isa, self._weights, self._buffers, self._pool = plan, isa, weights, buffers, pool
-        self._fuse = fuse
-        self._row_ops = load_library(define_row_ops, isa)
-        self._keep: list[Any] = []  # the stages hold only addresses
-        self._stages: list[Stage] = []
-        self._steps: list[tuple[str, Stage]] = []
-        self._selected = False
-        self.labels: list[str] = []
+    def __init__(
+        self, plan: Plan, isa: Isa, weights: PackedWeights, buffers: Buffers, pools: list[int], fuse: bool
+    ) -> None:
+        self._plan, self._isa, self._weights, self._buffers, self._pools = plan, isa, weights, buffers, pools
+        self._list = StageList(load_library(define_row_ops, isa), fuse)
+        self._routing_memory: list[Any] = []
         self.rope_tables: dict[Rotation, RopeTable] = {}
         for op in plan.program.ops:
             self._lower(op)
-        self._close_row_stage()
-        self.stages = (Stage * len(self._stages))(*self._stages)
+        self.stages, self.labels = self._list.table(), self._list.labels
 
     def _lower(self, op: ops.Op) -> None:
-        buffer, weight, program = self._buffers, self._weights.address, self._plan.program
+        buffer, weight, program, stages = self._buffers, self._weights.address, self._plan.program, self._list
         match op:
-            case ops.Embed(table, target):
+            case ops.Embed(table, target, by_position):
                 groups = panels_and_groups(program.shapes[table])[1]
                 library = load_library(define_packing, self._isa, self._plan.formats[table])
-                self._step(library, "embed", MatMul(weights=weight(table), groups=groups, target=buffer[target]))
-            case ops.RmsNorm(source, gain, epsilon, target):
-                self._row_op(
-                    "rms_norm", source=buffer[source], table=weight(gain), epsilon=epsilon, target=buffer[target]
-                )
+                arguments = MatMul(weights=weight(table), groups=groups, target=buffer[target])
+                stages.step(library, "embed_position" if by_position else "embed_token", arguments)
+            case ops.RmsNorm(source, gain, epsilon, target, group, offset):
+                width = program.widths[source]
+                step = 4 if program.shapes[gain] == (width,) else 0
+                # Adding -0 changes no gain, not even a zero.
+                numbers = {"epsilon": epsilon, "number": group or width, "step": step, "constant": offset or -0.0}
+                self._row_op("rms_norm", source=buffer[source], table=weight(gain), target=buffer[target], **numbers)
+            case ops.Center(source, target):
+                self._extra_op("center", source=buffer[source], target=buffer[target])
+            case ops.Scale(factor, target):
+                self._extra_op("scale", constant=factor, target=buffer[target])
+            case ops.Split(source, targets):
+                for index, target in enumerate(targets):
+                    start = sum(program.widths[earlier] for earlier in targets[:index])
+                    self._extra_op("split", source=buffer[source], number=start, target=buffer[target])
             case ops.Linear():
-                self._stage(*self._product(op, "matmul"), label=f"matmul {'+'.join(op.targets)}")
+                library, arguments = self._product(op)
+                stages.step(library, "prepare_inputs", arguments)
+                stages.stage(library, "matmul", arguments, label=f"matmul {'+'.join(op.targets)}")
             case ops.Refine(source, matrix, target):
-                self._step(*self._product(ops.Linear(source, (matrix,), (target,)), "refine"))
+                library, arguments = self._product(ops.Linear(source, (matrix,), (target,)))
+                stages.step(library, "prepare_inputs", arguments)
+                stages.step(library, "refine", arguments)
             case ops.AddBias(bias, target):
-                every_row = self._kept(Buffer(weight(bias), 0, program.widths[target]))
-                self._row_op("add", source=every_row, target=buffer[target])
+                self._row_op("add", source=stages.kept(Buffer(weight(bias))), target=buffer[target])
             case ops.Add(source, target):
                 self._row_op("add", source=buffer[source], target=buffer[target])
             case ops.GatedSilu(gate, up, target):
                 self._row_op("gated_silu", source=buffer[gate], other=buffer[up], target=buffer[target])
-            case ops.Rope(rotation, target):
+            case ops.Gelu(source, up, target):
+                other = buffer[up] if up else stages.kept(Buffer(self._filled(program.widths[source], 1.0)))
+                self._extra_op("gelu", source=buffer[source], other=other, target=buffer[target])
+            case ops.Experts():
+                self._experts(op)
+            case ops.Rope(rotation, target, head_size):
                 if rotation not in self.rope_tables:
                     self.rope_tables[rotation] = RopeTable(rotation, program.context)
-                turns = self.rope_tables[rotation].rows
-                self._row_op("rope", table=turns.ctypes.data, number=turns.shape[2], target=buffer[target])
+                turns, half = self.rope_tables[rotation].rows.ctypes.data, len(rotation.frequencies)
+                self._row_op("rope", table=turns, number=half, step=head_size or 2 * half, target=buffer[target])
             case ops.Attention():
                 self._attention(op)
+            case ops.Convolve(source, kernel, bias, silu):
+                extra = weight(bias) if bias else self._filled(program.widths[source] + CONVOLUTION_TILE, 0.0)
+                taps = program.shapes[kernel][2]
+                self._recur(op, "convolve", [source], size=taps, weights=weight(kernel), extra=extra, silu=silu)
+            case ops.StepSize(source, least, most, target):
+                numbers = {"least": least, "most": most, "number": program.widths[target] // program.widths[source]}
+                self._extra_op("step_size", source=buffer[source], target=buffer[target], **numbers)
+            case ops.Scan(source, steps, b, c, log_rates, skip):
+                state, (heads,) = program.states[op.state], program.shapes[skip]
+                assert isinstance(state, ops.ScanState)
+                kernel = "scan_channels" if len(program.shapes[log_rates]) > 1 else "scan_heads"
+                sizes = {"size": state.size, "groups": state.groups, "head_size": state.channels // heads}
+                self._recur(op, kernel, [source, steps, b], c, weights=weight(log_rates), extra=weight(skip), **sizes)
             case ops.Select(names):
                 for name in names:
-                    self._stage(self._row_ops, "select", RowArguments(target=buffer[name]))
-                self._selected = True
+                    stages.stage(stages.row_ops, "select", RowArguments(target=buffer[name]))
+                stages.end_steps()
+                stages.selected = True
             case ops.Tap(source, index):
-                self._row_op("tap", source=buffer[source], number=index, selected=self._selected)
+                self._row_op("tap", source=buffer[source], number=index, selected=stages.selected)
             case ops.LogSumExp(source):
                 self._row_op("log_sum_exp", source=buffer[source], target=buffer["summary"])
 
-    def _product(self, op: ops.Linear, kernel: str) -> tuple[Library, str, MatMul]:
-        """Prepares the inputs, and gives what `kernel` needs."""
+    def _product(self, op: ops.Linear) -> tuple[Library, MatMul]:
         sizes = [panels_and_groups(self._plan.program.shapes[name]) for name in op.matrices]
-        library = load_library(define_matmul, self._isa, self._plan.formats[op.matrices[0]])
         arguments = MatMul(
             source=self._buffers[op.source],
             inputs=self._buffers.matmul_inputs.ctypes.data,
@@ -85,46 +120,85 @@ class Lowering:
             panels=sum(panels for panels, _ in sizes),
             groups=sizes[0][1],
             target=self._buffers[op.targets[0]],
-            selected=self._selected,
+            selected=self._list.selected,
         )
-        self._step(library, "prepare_inputs", arguments)
-        return library, kernel, arguments
+        return load_library(define_matmul, self._isa, self._plan.formats[op.matrices[0]]), arguments
+
+    def _experts(self, op: ops.Experts) -> None:
+        buffer, stages, library = self._buffers, self._list, load_library(define_experts, self._isa)
+        if not self._routing_memory:
+            slots = buffer.max_rows * op.chosen
+            self._routing_memory = [system.allocate(slots * ctypes.sizeof(kind)) for kind in (Choice, Slot, Busy)]
+        places = buffer[op.scores], buffer["expert output"], buffer[op.target]
+        tables = (table.ctypes.data for table in self._routing_memory)
+        routing = Routing(*places, op.chosen, op.normalised, stages.selected, *tables)
+        stages.step(library, "route", routing)
+        stages.stage(library, "sort_slots", routing)
+        gating = RowArguments(source=buffer["expert gate"], other=buffer["expert up"], target=buffer["expert gate"])
+        activation = stages.kept(Stage(stages.row_ops.address("gated_silu"), None, stages.kept(gating)))
+        for first_expert in (
+            ops.Linear(op.source, op.gates_and_ups[:2], ("expert gate",)),
+            ops.Linear("expert gate", op.downs[:1], ("expert output",)),
+        ):
+            kernels, product = self._product(first_expert)
+            product.inputs = buffer.expert_inputs.ctypes.data
+            arguments = ExpertProduct(
+                routing.address,
+                stages.kept(product),
+                sum(packed_bytes(self._plan, name) for name in first_expert.matrices),
+                input_bytes(buffer.record(first_expert.source).width),
+                first_expert.source != op.source,
+                activation,
+                *map(kernels.address, ("prepare_inputs", "matmul", "matmul_tasks")),
+            )
+            stages.stage(library, "expert_inputs", arguments)
+            stages.stage(library, "expert_matmul", arguments)
+        stages.step(library, "mix_experts", routing)
 
     def _attention(self, op: ops.Attention) -> None:
-        plan, state = self._plan, self._plan.program.states[op.state]
+        plan, state, place = self._plan, self._plan.program.states[op.state], self._plan.layout.places[op.state]
+        assert isinstance(state, ops.KeyValueState)
         arguments = AttentionArguments(
             *(self._buffers[name] for name in (op.queries, op.keys, op.values, op.target)),
-            layer=self._pool + sum(map(plan.state_page_bytes, plan.program.states[: op.state])),
-            page_bytes=plan.page_bytes,
+            layer=self._pools[place.kind] + place.offset,
+            page_bytes=plan.layout.page_bytes[place.kind],
+            kind=place.kind,
+            window=state.window or _NO_WINDOW,
             heads=state.heads,
             group=plan.program.widths[op.queries] // plan.program.widths[op.keys],
             size=state.head_size,
             scale=op.scale,
         )
         library = load_library(define_attention, self._isa, plan.kv_dtype)
-        self._stage(library, "store", arguments)
-        self._stage(library, "attend", arguments)
+        self._list.stage(library, "store", arguments)
+        self._list.stage(library, "attend", arguments)
 
-    def _kept(self, record: Any) -> int:
-        self._keep.append(record)
-        return ctypes.addressof(record)
+    def _recur(self, op: ops.Convolve | ops.Scan, kernel: str, inputs: list[str], *unrecorded: str, **own: Any) -> None:
+        """The `unrecorded` inputs affect only the output, which a replay discards."""
+        layout, widths, stages = self._plan.layout, self._plan.program.widths, self._list
+        *_, snapshots, records = self._pools
+        start, recorded = records + layout.places[op.state].record_offset, []
+        for name in inputs:
+            recorded.append(Buffer(start, layout.record_bytes, widths[name]))
+            self._extra_op("record", source=self._buffers[name], target=stages.kept(recorded[-1]))
+            start += 4 * widths[name]
+        rows = [self._buffers.record(name) for name in (*inputs, *unrecorded)]
+        arguments = Recurring(
+            inputs=stages.kept((Buffer * len(rows))(*rows)),
+            recorded=stages.kept((Buffer * len(rows))(*recorded, *recorded[-1:] * len(unrecorded))),
+            target=self._buffers[op.target],
+            snapshots=snapshots + layout.places[op.state].offset,
+            snapshot_bytes=layout.snapshot_bytes,
+            channels=widths[op.source],
+            **own,
+        )
+        stages.stage(load_library(define_recurrences, self._isa), kernel, arguments)
+
+    def _filled(self, count: int, value: float) -> int:
+        return self._list.kept((ctypes.c_float * count)(*[value] * count))
 
     def _row_op(self, kernel: str, **fields: Any) -> None:
-        self._step(self._row_ops, kernel, RowArguments(**fields))
+        self._list.step(self._list.row_ops, kernel, RowArguments(**fields))
 
-    def _step(self, library: Library, kernel: str, arguments: Record) -> None:
-        self._steps.append((kernel, Stage(library.address(kernel), None, self._kept(arguments))))
-        if not self._fuse:
-            self._close_row_stage()
-
-    def _close_row_stage(self) -> None:
-        if self._steps:
-            kernels, steps = zip(*self._steps, strict=True)
-            self._steps = []
-            arguments = RowStage(self._kept((Stage * len(steps))(*steps)), len(steps), self._selected)
-            self._stage(self._row_ops, "row_stage", arguments, label="+".join(kernels))
-
-    def _stage(self, library: Library, kernel: str, arguments: Record, label: str = "") -> None:
-        self._close_row_stage()
-        self._stages.append(Stage(library.address(kernel), library.address(f"{kernel}_tasks"), self._kept(arguments)))
-        self.labels.append(label or kernel)
+    def _extra_op(self, kernel: str, **fields: Any) -> None:
+        self._list.step(load_library(define_extra_row_ops, self._isa), kernel, RowArguments(**fields))

@@ -21,20 +21,36 @@ class PassRecord(Record):
         ("spans", Address),
         ("run_count", Integer),
         ("runs", Address),
-        ("pages", Address),  # the page tables of all spans, end to end
+        ("pages", Address),  # the page tables and replayed records of all spans, end to end
+        ("recurrences", Address),  # one for each span
         ("hidden", Address),  # [taps, wanted, width]
         ("taps_on", Integer),
     ]
 
 
 class RowRecord(Record):
-    _fields_ = [("token", Integer), ("position", Integer), ("output", Integer)]  # output is -1 if not wanted
+    """The last two are -1 for a row that is not wanted, or not recorded."""
+
+    _fields_ = [("token", Integer), ("position", Integer), ("output", Integer), ("record", Integer)]
 
 
 class SpanRecord(Record):
-    """A span, or a run: a piece of a span that is short and lies within one page."""
+    """A span, or a run: a piece of a span that is short and lies within one page.
 
-    _fields_ = [("row", Integer), ("rows", Integer), ("position", Integer), ("table", Integer), ("copy_from", Integer)]
+    From `table` on, each kind of page has `stride` numbers: the page to copy from, then its page table.
+    """
+
+    _fields_ = [("row", Integer), ("rows", Integer), ("position", Integer), ("table", Integer), ("stride", Integer)]
+
+
+class RecurrenceRecord(Record):
+    _fields_ = [
+        ("snapshot", Integer),
+        ("replay", Integer),  # where its records are listed
+        ("replays", Integer),
+        ("saved_after", Integer),
+        ("saved_to", Integer),
+    ]
 
 
 class Buffer(Record):

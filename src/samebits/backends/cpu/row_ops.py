@@ -1,7 +1,6 @@
 """Kernels that work on one row at a time. Neighbours in a Program run as one stage, while the row is in cache."""
 
 import math
-from collections.abc import Callable
 
 from samebits.backends.cpu.records import (
     KERNEL,
@@ -13,7 +12,8 @@ from samebits.backends.cpu.records import (
     row_of,
     row_record,
 )
-from samebits.native.control import Address, Float, Integer, Module, Record, Variable, call, loop, strips, when
+from samebits.backends.cpu.rows import RowArguments, chained_sum, map_row
+from samebits.native.control import Address, Integer, Module, Record, Variable, call, loop, strips, when
 from samebits.native.lanes import (
     NATIVE,
     fma,
@@ -24,13 +24,10 @@ from samebits.native.lanes import (
     maximum,
     minimum,
     sqrt,
-    tree_sum,
     where,
-    zeros,
 )
-from samebits.native.values import F32, I32, Value, constant, current_isa
+from samebits.native.values import F32, I32, Value, constant
 from samebits.numerics import functions
-from samebits.numerics.order import CHAINS
 
 _INFINITY_BITS = 0x7F800000
 _NO_INDEX = (1 << 31) - 1
@@ -38,36 +35,6 @@ _NO_INDEX = (1 << 31) - 1
 
 class RowStage(Record):
     _fields_ = [("steps", Address), ("count", Integer), ("selected", Integer)]  # steps are Stage records
-
-
-class RowArguments(Record):
-    """`source`, `other` and `target` are Buffer records. Each kernel reads the fields that it needs."""
-
-    _fields_ = [
-        ("source", Address),
-        ("other", Address),
-        ("target", Address),
-        ("table", Address),
-        ("number", Integer),
-        ("selected", Integer),
-        ("epsilon", Float),
-    ]
-
-
-def _map(target: Value, width: Value, formula: Callable[..., Value], *sources: Value) -> None:
-    for i, lanes in strips(width):
-        (target + 4 * i).store(formula(*((source + 4 * i).load(F32, lanes) for source in sources)))
-
-
-def _chained_sum(row: Value, width: Value, step: Callable[[Value, Value], Value], padding: float) -> Value:
-    """Strided chains of `step(x, chain)`, then the halving tree. `padding` must leave a chain as it is."""
-    lanes = current_isa().lanes
-    chains = [Variable(zeros(lanes)) for _ in range(CHAINS // lanes)]
-    for first in loop(0, width, CHAINS):
-        for j, chain in enumerate(chains):
-            at = first + j * lanes
-            chain.value = step(where(lanes_below(at, width), (row + 4 * at).load(F32, lanes), padding), chain.value)
-    return tree_sum([chain.value for chain in chains])
 
 
 def define_row_ops(module: Module) -> None:
@@ -87,29 +54,31 @@ def define_row_ops(module: Module) -> None:
     @module.function(*KERNEL)
     def rms_norm(arguments: Value, this_pass: Value, row: Value, scratch: Value) -> None:
         op = RowArguments.at(arguments)
-        source, width = row_of(op.source, row), Buffer.at(op.source).width
-        squares = _chained_sum(source, width, lambda x, chain: fma(x, x, chain), padding=0.0)
-        scale = 1.0 / sqrt(squares / NATIVE.to_float32(width) + op.epsilon)
-        _map(row_of(op.target, row), width, lambda x, gain: x * scale * gain, source, op.table)
+        for first in loop(0, Buffer.at(op.source).width, op.number):
+            source, target = (row_of(buffer, row) + 4 * first for buffer in (op.source, op.target))
+            squares = chained_sum(source, op.number, lambda x, chain: fma(x, x, chain), padding=0.0)
+            scale = 1.0 / sqrt(squares / NATIVE.to_float32(op.number) + op.epsilon)
+            gains = op.table + first * op.step
+            map_row(target, op.number, lambda x, gain, scale=scale: x * scale * (gain + op.constant), source, gains)
 
     @module.function(*KERNEL)
     def add(arguments: Value, this_pass: Value, row: Value, scratch: Value) -> None:
         op = RowArguments.at(arguments)
         target = row_of(op.target, row)
-        _map(target, Buffer.at(op.target).width, lambda x, y: x + y, target, row_of(op.source, row))
+        map_row(target, Buffer.at(op.target).width, lambda x, y: x + y, target, row_of(op.source, row))
 
     @module.function(*KERNEL)
     def gated_silu(arguments: Value, this_pass: Value, row: Value, scratch: Value) -> None:
         op = RowArguments.at(arguments)
         target, gate, up = (row_of(buffer, row) for buffer in (op.target, op.source, op.other))
-        _map(target, Buffer.at(op.target).width, lambda g, u: functions.gated_silu(NATIVE, g, u), gate, up)
+        map_row(target, Buffer.at(op.target).width, lambda g, u: functions.gated_silu(NATIVE, g, u), gate, up)
 
     @module.function(*KERNEL)
     def rope(arguments: Value, this_pass: Value, row: Value, scratch: Value) -> None:
         op = RowArguments.at(arguments)
         target, half = row_of(op.target, row), op.number
         turns = op.table + row_record(this_pass, row).position * half * 8
-        for head in loop(0, Buffer.at(op.target).width, 2 * half):
+        for head in loop(0, Buffer.at(op.target).width, op.step):
             for i, count in strips(half):
                 first, second = target + 4 * (head + i), target + 4 * (head + half + i)
                 a, b = first.load(F32, count), second.load(F32, count)
@@ -124,7 +93,7 @@ def define_row_ops(module: Module) -> None:
         with when((fields.taps_on > 0) & (output >= 0)):
             width = Buffer.at(op.source).width
             target = fields.hidden + (op.number * fields.wanted + output) * width * 4
-            _map(target, width, lambda x: x, row_of(op.source, row))
+            map_row(target, width, lambda x: x, row_of(op.source, row))
 
     @module.function(*TASK_COUNT)
     def select_tasks(arguments: Value, this_pass: Value) -> Value:
@@ -138,7 +107,7 @@ def define_row_ops(module: Module) -> None:
         for row in loop(0, PassRecord.at(this_pass).rows):
             output = row_record(this_pass, row).output
             with when(output >= 0):
-                _map(row_of(buffer, output), Buffer.at(buffer).width, lambda x: x, row_of(buffer, row))
+                map_row(row_of(buffer, output), Buffer.at(buffer).width, lambda x: x, row_of(buffer, row))
 
     @module.function(*KERNEL)
     def log_sum_exp(arguments: Value, this_pass: Value, row: Value, scratch: Value) -> None:
@@ -152,7 +121,7 @@ def define_row_ops(module: Module) -> None:
             places.value = where(x > peaks.value, lane_numbers(first), places.value)
             peaks.value, sizes.value = maximum(x, peaks.value), maximum(sizes.value, magnitude_bits(x))
         peak = fold_lanes(peaks.value, maximum) + 0.0
-        total = _chained_sum(logits, width, lambda x, chain: chain + functions.exp(NATIVE, x - peak), -math.inf)
+        total = chained_sum(logits, width, lambda x, chain: chain + functions.exp(NATIVE, x - peak), -math.inf)
         summary = row_of(op.target, row)
         summary.store(where(fold_lanes(sizes.value, maximum) < _INFINITY_BITS, peak, math.nan))
         (summary + 4).store(functions.log(NATIVE, total))

@@ -1,5 +1,6 @@
 """Holds a model's weights in the layouts that the kernels read."""
 
+import math
 from collections.abc import Container, Iterator
 
 import numpy as np
@@ -14,10 +15,10 @@ from samebits.native.isa import Isa
 from samebits.native.lanes import CACHE_LINE, ceil_div
 from samebits.native.library import load_library
 from samebits.numerics.order import GROUP
-from samebits.program import ops
-from samebits.tensors import Tensor
+from samebits.tensors import CodedTensor, Tensor, read_whole
 
 _READ_BYTES = 1 << 19  # a piece is read, hashed and packed while it stays in cache
+_SLACK = 4 * PANEL  # a tile of channels may read past the last table
 _COPY_GROUPS = 2048  # a few milliseconds of work
 
 
@@ -25,16 +26,16 @@ def panels_and_groups(shape: tuple[int, ...]) -> tuple[int, int]:
     return ceil_div(shape[0], PANEL), ceil_div(shape[1], GROUP)
 
 
-def _packed_bytes(plan: Plan, name: str) -> int:
+def packed_bytes(plan: Plan, name: str) -> int:
     shape = plan.program.shapes[name]
-    if len(shape) == 1:
-        return ceil_div(4 * shape[0], CACHE_LINE) * CACHE_LINE
+    if name not in plan.formats:
+        return ceil_div(4 * math.prod(shape), CACHE_LINE) * CACHE_LINE
     panels, groups = panels_and_groups(shape)
     return panels * groups * FORMATS[plan.formats[name]].group_bytes
 
 
 def weight_bytes(plan: Plan, without: Container[str] = ()) -> int:
-    return sum(_packed_bytes(plan, name) for name in plan.program.shapes if name not in without)
+    return sum(packed_bytes(plan, name) for name in plan.program.shapes if name not in without)
 
 
 class PackedWeights:
@@ -43,15 +44,15 @@ class PackedWeights:
     def __init__(self, plan: Plan, isa: Isa, parent: "PackedWeights | None" = None) -> None:
         self._plan, self._isa, self._parent = plan, isa, parent
         borrowed = parent._plan.program.shapes if parent else {}
-        self._memory = system.allocate(weight_bytes(plan, without=borrowed))
+        self._memory = system.allocate(weight_bytes(plan, without=borrowed) + _SLACK)
         # Matrices lie in the order of use, so those of one Linear are one matrix and prefetches run on into the next.
-        used = [name for op in plan.program.ops if isinstance(op, ops.Linear) for name in op.matrices]
+        used = [name for names in plan.program.products for name in names]
         self._offsets: dict[str, int] = {}
         offset = 0
         for name in dict.fromkeys([*used, *plan.program.shapes]):
             if name not in borrowed:
                 self._offsets[name] = offset
-                offset += _packed_bytes(plan, name)
+                offset += packed_bytes(plan, name)
 
     def address(self, name: str) -> int:
         if self._parent and name not in self._offsets:
@@ -79,16 +80,21 @@ class PackedWeights:
 
     def write(self, name: str, tensor: Tensor) -> None:
         outputs = tensor.shape[0]
-        if len(tensor.shape) == 1:
-            self._memory[self._offsets[name] :][: 4 * outputs].view(np.float32)[:] = tensor.read(0, outputs)
+        if name not in self._plan.formats:  # channels go last, since they are the lanes
+            values = read_whole(tensor).reshape(outputs, -1).T.ravel()
+            self._memory[self._offsets[name] :][: 4 * len(values)].view(np.float32)[:] = values
             return
         format_name, (_, groups) = self._plan.formats[name], panels_and_groups(tensor.shape)
-        pack = load_library(define_packing, self._isa, format_name).function("pack", 6)
-        square, source_type = np.empty(SQUARE_BYTES, np.uint8), SOURCE_TYPES.index(tensor.dtype)
+        pack = load_library(define_packing, self._isa, format_name).function("pack", 7)
+        square, scales = np.empty(SQUARE_BYTES, np.uint8), None
+        if isinstance(tensor, CodedTensor):
+            scales = np.pad(read_whole(tensor.scales).astype(np.float32), (0, PANEL))
         step = max(1, _READ_BYTES // (PANEL * groups * GROUP * tensor.dtype.itemsize)) * PANEL
         for first in range(0, outputs, step):
             rows = tensor.read(first, min(first + step, outputs))
+            rows, scales_at = (rows, 0) if scales is None else (rows.astype(np.float32), scales[first:].ctypes.data)
             if len(rows) % PANEL or rows.shape[1] % GROUP:
                 rows = np.pad(rows, [(0, -len(rows) % PANEL), (0, -rows.shape[1] % GROUP)])
             target = self.address(name) + first // PANEL * groups * FORMATS[format_name].group_bytes
-            pack(rows.ctypes.data, source_type, len(rows) // PANEL, groups, target, square.ctypes.data)
+            source = rows.ctypes.data, SOURCE_TYPES.index(rows.dtype), len(rows) // PANEL, groups
+            pack(*source, target, square.ctypes.data, scales_at)
