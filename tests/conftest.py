@@ -4,7 +4,8 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import FAMILIES, load_tiny  # noqa: E402
+from support import STATE_KINDS, load_tiny  # noqa: E402
+from tiny_checkpoints import TINY  # noqa: E402
 
 
 def pytest_configure(config):
@@ -12,8 +13,13 @@ def pytest_configure(config):
     config.addinivalue_line("filterwarnings", "error:.*failed its self-check")
 
 
-@pytest.fixture(scope="session", params=FAMILIES)
+@pytest.fixture(scope="session", params=TINY)
 def family(request):
+    return request.param
+
+
+@pytest.fixture(scope="session", params=STATE_KINDS)
+def state_kind(request):
     return request.param
 
 
@@ -22,3 +28,9 @@ def model():
     """A tiny model with a cold cache."""
     with load_tiny() as loaded:
         yield loaded
+
+
+@pytest.fixture
+def record_property(record_property):
+    """As text, since parallel workers cannot send NumPy's numbers."""
+    return lambda name, value: record_property(name, str(value))

@@ -5,7 +5,8 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from support import FORMATS, SAMPLED, SMOLLM, load_plain, some_ids
+from support import FORMATS, SAMPLED, SMOLLM, load_plain, some_ids, tiny
+from tiny_checkpoints import TINY
 
 from samebits.api.source import tiny_source
 from samebits.backends.interface import KV_DTYPES
@@ -14,6 +15,7 @@ from samebits.numerics.quantize import QUANTIZERS
 
 FILE = Path(__file__).with_name("golden.json")
 TINY_CASES = [f"tiny {weights} {kv_dtype}" for weights in FORMATS for kv_dtype in KV_DTYPES]
+FAMILY_CASES = [f"{family} {weights} float16" for family in list(TINY)[1:] for weights in ("bfloat16", "int4")]
 SMOLLM_CASES = [f"smollm {weights} float16" for weights in ("bfloat16", *QUANTIZERS)]
 SMOLLM_PROMPT = [504, 6376, 314, 4461, 975, 260, 2388, 429, 260, 2388]
 TINY_PROMPT = some_ids(60)  # its replies cross into a second page
@@ -25,7 +27,7 @@ def recorded():
 
 def load_case(case, **options):
     name, weights, kv_dtype = case.split()
-    source = SMOLLM
+    source = tiny(name) if name in TINY else SMOLLM
     if name == "tiny":
         source = tiny_source()
         tensors = synthetic_tensors(source.program.shapes, dtype="bfloat16" if weights in QUANTIZERS else weights)
@@ -34,7 +36,7 @@ def load_case(case, **options):
 
 
 def measure(case, model):
-    prompt = TINY_PROMPT if case in TINY_CASES else SMOLLM_PROMPT
+    prompt = SMOLLM_PROMPT if case in SMOLLM_CASES else TINY_PROMPT
     greedy = model.generate(prompt, max_tokens=8, temperature=0, ignore_eos=True)
     sampled = model.generate(prompt, max_tokens=8, ignore_eos=True, **SAMPLED)
     return {

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from tiny_checkpoints import TINY_LLAMA
+from tiny_checkpoints import TINY
 
 import samebits
 from samebits.api.source import tiny_source
@@ -18,7 +18,8 @@ from samebits.numerics.quantize import QUANTIZERS
 from samebits.tensors import FLOAT_TYPES, ArrayTensor
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-FAMILIES = {"llama": TINY_LLAMA}  # a config listed here joins every test that takes `family`
+# Tests that take `family` run on all of TINY, and those that take `state_kind` on one for each way of remembering.
+STATE_KINDS = ["llama", "mistral", "gemma3_text", "mamba", "bamba"]
 FORMATS = [*FLOAT_TYPES, *QUANTIZERS]
 SAMPLED = {
     "temperature": 0.9,
@@ -40,7 +41,7 @@ def load_plain(model, **options):
 
 def tiny(family="llama", dtype="bfloat16", edit=None, seed=0, **config):
     """A model in memory, with a tokenizer of bytes. `edit` may change the weights, given as float32 arrays by name."""
-    program = build_program({**FAMILIES[family], **config}, ())
+    program = build_program({**TINY[family], **config}, ())
     tensors = synthetic_tensors(program.shapes, seed, dtype)
     source = dataclasses.replace(tiny_source(), program=program, tensors=tensors)
     if edit:
@@ -95,7 +96,7 @@ def finish(stream):
 
 def memory_for(model, pages):
     """The `cache_memory` that holds this many pages."""
-    return pages * model.runtime.backend.plan.page_bytes
+    return model.runtime.backend.plan.layout.bytes_for(pages)
 
 
 def assert_idle(model):
@@ -103,7 +104,7 @@ def assert_idle(model):
     model.logits([0])  # the engine acts on everything earlier before this
     scheduler = model.runtime.engine.scheduler
     assert not scheduler.has_work and not scheduler._paused
-    assert not scheduler.store.pool.holders
+    assert not any(pool.holders for pool in scheduler.store.pools)
 
 
 class Passes:
@@ -117,7 +118,7 @@ class Passes:
     def __call__(self, spans, *arguments, **options):
         if action := self.before.pop(len(self.spans), None):
             action()
-        self.spans.append([span._replace(tokens=list(span.tokens), pages=list(span.pages)) for span in spans])
+        self.spans.append([span._replace(tokens=list(span.tokens)) for span in spans])
         return self._run(spans, *arguments, **options)
 
     @property

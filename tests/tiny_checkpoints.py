@@ -1,4 +1,4 @@
-"""Writes a tiny Llama as a Hugging Face folder that both transformers and samebits can load."""
+"""Writes a tiny model as a Hugging Face folder that both transformers and samebits can load."""
 
 import json
 from pathlib import Path
@@ -39,15 +39,55 @@ TINY_LLAMA = {
 }
 
 
-def save_tiny_llama(folder, *, dtype="bfloat16", shards=1, seed=0, **config_overrides) -> Path:
+def _like_llama(model_type, **changes):
+    return {key: value for key, value in TINY_LLAMA.items() if key != "architectures"} | {
+        "model_type": model_type,
+        **changes,
+    }
+
+
+_COMMON = {"vocab_size": 300, "bos_token_id": 1, "eos_token_id": 2}
+_MAMBA = {**_COMMON, "hidden_size": 51, "num_hidden_layers": 2}
+_MAMBA2 = {"num_heads": 6, "head_dim": 17, "n_groups": 2, "state_size": 11}
+_BAMBA = {"mamba_n_heads": 6, "mamba_n_groups": 2, "mamba_d_state": 11, "attn_layer_indices": [1], "head_dim": 20}
+TINY = {
+    "llama": TINY_LLAMA,
+    "mistral": _like_llama("mistral", sliding_window=21),
+    "ministral": _like_llama("ministral", sliding_window=4, layer_types=["sliding_attention", "full_attention"]),
+    "mixtral": _like_llama("mixtral", num_local_experts=5, num_experts_per_tok=2, intermediate_size=70),
+    "qwen2": _like_llama("qwen2"),
+    "qwen3": _like_llama("qwen3"),
+    "qwen3_moe": _like_llama("qwen3_moe", num_experts=7, num_experts_per_tok=3, moe_intermediate_size=37),
+    "gemma3_text": _like_llama("gemma3_text", sliding_window=70, sliding_window_pattern=2, query_pre_attn_scalar=30),
+    "gpt2": {"model_type": "gpt2", **_COMMON, "n_embd": 102, "n_layer": 2, "n_head": 6, "n_positions": 512},
+    "mamba": {"model_type": "mamba", **_MAMBA, "state_size": 7},
+    "mamba2": {"model_type": "mamba2", **_MAMBA, **_MAMBA2},
+    "bamba": _like_llama("bamba", num_hidden_layers=3, intermediate_size=70, **_BAMBA),
+}
+
+
+def save_tiny_llama(folder, **options) -> Path:
+    return save_tiny(folder, "llama", **options)
+
+
+def tiny_arrays(config, seed=0, dtype="bfloat16"):
+    """As transformers stores them."""
+    tensors = synthetic_tensors(build_program(config, ()).shapes, seed, dtype)
+    arrays = {name: tensor.read(0, tensor.shape[0]) for name, tensor in tensors.items()}
+    return {name: array.T.copy() if ".c_" in name else array for name, array in arrays.items()}
+
+
+def save_tiny(folder, family, *, dtype="bfloat16", shards=1, seed=0, edit=None, **config_overrides) -> Path:
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    config = {**TINY_LLAMA, "dtype": dtype, **config_overrides}
+    config = {**TINY[family], "dtype": dtype, **config_overrides}
     write_json(folder / "config.json", config)
     write_json(folder / "generation_config.json", {key: config[key] for key in ("bos_token_id", "eos_token_id")})
-    tensors = synthetic_tensors(build_program(config, ()).shapes, seed, dtype)
-    _save_weights(folder, {name: tensor.read(0, tensor.shape[0]) for name, tensor in tensors.items()}, shards)
-    _save_tokenizer(folder)
+    arrays = tiny_arrays(config, seed, dtype)
+    if edit:
+        edit(arrays)
+    _save_weights(folder, arrays, shards)
+    save_tokenizer(folder)
     return folder
 
 
@@ -67,7 +107,7 @@ def _save_weights(folder, arrays, shards):
         write_json(folder / "model.safetensors.index.json", {"metadata": metadata, "weight_map": weight_map})
 
 
-def _save_tokenizer(folder):
+def save_tokenizer(folder):
     pieces = SPECIAL_TOKENS + sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)

@@ -5,14 +5,15 @@ from importlib import resources
 
 import llvmlite.binding as llvm
 import pytest
-from support import assert_same_bits, load_tiny, some_ids
+from support import assert_same_bits, load_tiny, some_ids, tiny
 
 from samebits.backends import probe, self_check
 from samebits.backends.choice import cpu_devices
 from samebits.backends.cpu import lowering
+from samebits.backends.cpu.experts import define_experts
+from samebits.backends.cpu.extra_row_ops import define_extra_row_ops
+from samebits.backends.cpu.recurrences import define_recurrences
 from samebits.backends.cpu.row_ops import define_row_ops
-from samebits.backends.reference import ReferenceBackend
-from samebits.native.float_mode import standard_floats
 from samebits.native.isa import available_isas
 from samebits.native.library import Library, optimised_module, target_machine
 
@@ -70,9 +71,30 @@ def test_the_reference_takes_over_when_every_kernel_is_faulty(plant):
     assert_same_bits(found, expected)
 
 
-@pytest.mark.parametrize(("weights", "kv_dtype"), [("bfloat16", "float16"), ("int8", "float32"), ("int4", "float16")])
-@standard_floats()
-def test_shipped_digests_are_the_references(weights, kv_dtype):
+@pytest.mark.parametrize(
+    ("op", "define", "function", "family"),
+    [
+        ("gelu", define_extra_row_ops, "gelu", "gpt2"),
+        ("convolve", define_recurrences, "convolve", "mamba"),
+        ("scan", define_recurrences, "scan_heads", "mamba2"),
+        ("scan", define_recurrences, "scan_channels", "mamba"),
+        ("experts", define_experts, "route", "mixtral"),
+    ],
+)
+def test_a_familys_own_kernels_are_checked(plant, op, define, function, family):
+    expected, _ = logits_and_device(family=family)
+    plant(available_isas()[:1], define, function, "fmul", "fadd")
+    with pytest.warns(UserWarning, match=f"kernel for {op} with"):
+        found, _ = logits_and_device(family=family)
+    assert_same_bits(found, expected)
+
+
+def test_only_programs_with_nothing_new_skip_the_second_probe(family):
+    assert (probe.probes_for(tiny(family).program) == ["common"]) == (family in ("llama", "qwen2"))
+
+
+@pytest.mark.parametrize("name", probe.PROBES)
+@pytest.mark.parametrize("case", ["bfloat16 float16", "int8 float32", "int4 float16"])
+def test_shipped_digests_are_the_references(name, case):
     shipped = json.loads(resources.files("samebits.backends").joinpath("probe_digests.json").read_bytes())
-    found = probe.probe_digests(ReferenceBackend(probe.probe_plan(weights, kv_dtype)))
-    assert [digest for _, digest in found] == shipped[f"{weights} {kv_dtype}"].split()
+    assert probe.reference_digests(name, *case.split()) == shipped[f"{name} {case}"]

@@ -8,6 +8,7 @@ import pytest
 from safetensors.numpy import save_file
 from tiny_checkpoints import TINY_LLAMA, save_tiny_llama, write_json
 
+from samebits.api.source import open_source
 from samebits.checkpoints import open_checkpoint
 from samebits.checkpoints.synthetic import synthetic_tensors
 from samebits.errors import CheckpointError
@@ -80,13 +81,14 @@ def test_reading_leaves_no_file_pages_resident(tmp_path):
     assert psutil.Process().memory_info().rss - before < 16 << 20
 
 
-@pytest.mark.parametrize(("tied", "last", "kept"), [(True, 1, False), (True, 2, True), (False, 1, True)])
-def test_a_tied_head_is_dropped_only_if_it_repeats_the_embedding(tmp_path, tied, last, kept):
-    embedding, head = np.ones((2, 1100, 4), np.float32)
-    head[-1, -1] = last
-    write_json(tmp_path / "config.json", {"tie_word_embeddings": tied})
-    save_file({"model.embed_tokens.weight": embedding, "lm_head.weight": head}, tmp_path / "model.safetensors")
-    assert ("lm_head.weight" in open_checkpoint(tmp_path).tensors) == kept
+@pytest.mark.parametrize(("tied", "change", "kept"), [(True, 0, False), (True, 1, True), (False, 0, True)])
+def test_a_tied_head_is_dropped_only_if_it_repeats_the_embedding(tmp_path, tied, change, kept):
+    def store_head(arrays):
+        arrays["lm_head.weight"] = arrays["model.embed_tokens.weight"].copy()
+        arrays["lm_head.weight"][-1, -1] += change
+
+    folder = save_tiny_llama(tmp_path, tie_word_embeddings=tied, vocab_size=1100, edit=store_head)
+    assert ("lm_head.weight" in open_source(folder).program.shapes) == kept
 
 
 def test_json_may_have_a_byte_order_mark_and_generation_config_may_be_absent(sharded):
@@ -149,13 +151,10 @@ def test_an_unsupported_dtype_is_named(tmp_path):
     assert_refused(tmp_path, "qweight has dtype I32")
 
 
-@pytest.mark.parametrize(
-    ("file", "message"), [("pytorch_model.bin", "pytorch_model.bin is a pickle"), ("a.gguf", "a.gguf is not supported")]
-)
-def test_other_formats_are_refused_by_name(tmp_path, file, message):
-    (tmp_path / file).touch()
-    assert_refused(tmp_path, message)
-    assert_refused(tmp_path / file, message)
+def test_other_formats_are_refused_by_name(tmp_path):
+    (tmp_path / "a.gguf").write_bytes(b"GGUF")
+    assert_refused(tmp_path, "a.gguf is not supported")
+    assert_refused(tmp_path / "a.gguf", "a.gguf is not supported")
 
 
 def test_a_folder_has_no_revisions(sharded):

@@ -12,6 +12,7 @@ from huggingface_hub import constants, errors
 from tiny_checkpoints import save_tiny_llama, write_json
 
 from samebits.checkpoints import open_checkpoint
+from samebits.checkpoints.hub_download import download_some
 from samebits.errors import CheckpointError
 
 MODEL = "someone/tiny"
@@ -131,13 +132,25 @@ def test_a_failure_is_one_clear_line(hub, step, error, message):
     assert "\n" not in str(caught.value)
 
 
-def test_a_repository_of_pickles_is_refused_before_any_download(hub):
+def test_a_repository_in_another_format_is_refused_before_any_download(hub):
     for file in NEEDED[-3:]:
         (hub.repository / file).unlink()
-    (hub.repository / "pytorch_model.bin").touch()
-    with pytest.raises(CheckpointError, match="pytorch_model.bin is a pickle"):
+    (hub.repository / "model.onnx").touch()
+    with pytest.raises(CheckpointError, match="model.onnx is not supported"):
         open_checkpoint(MODEL)
     assert not hub.downloaded
+
+
+def test_mistrals_own_files_are_fetched_where_there_are_no_others(hub):
+    for file in NEEDED[-3:-1]:
+        (hub.repository / file).unlink()
+    own = {"config.json": "params.json", "tokenizer.json": "tekken.json", SHARDS[1]: "consolidated.safetensors"}
+    for usual, theirs in own.items():
+        (hub.repository / usual).rename(hub.repository / theirs)
+    checkpoint = open_checkpoint(MODEL)
+    assert set(hub.downloaded) == {*own.values(), "generation_config.json", "tokenizer_config.json"}
+    hub.failures["listing"] = ConnectionError()
+    assert open_checkpoint(MODEL) == checkpoint
 
 
 def test_a_shard_that_the_repository_lacks_is_named_before_the_others_are_fetched(hub):
@@ -157,3 +170,12 @@ def test_a_mistyped_path_is_not_looked_up_on_the_hub(hub, name):
 def test_a_malformed_revision_is_refused(hub, revision):
     with pytest.raises(CheckpointError, match="is not a branch"):
         open_checkpoint(MODEL, revision)
+
+
+def test_an_adapter_is_fetched_under_the_first_name_that_it_has(hub):
+    for file in ("adapter_config.json", "b.bin", "c.bin"):
+        (hub.repository / file).touch()
+    arguments = MODEL, ["adapter_config.json", "params.json"], ["a.safetensors", "b.bin", "c.bin"]
+    folder = download_some(*arguments)
+    hub.failures["listing"] = ConnectionError()
+    assert download_some(*arguments) == folder and sorted(os.listdir(folder)) == ["adapter_config.json", "b.bin"]

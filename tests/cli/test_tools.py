@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from tiny_checkpoints import TINY, write_json
 
 from samebits.backends.cpu import bandwidth
 from samebits.tools import verify
@@ -45,3 +46,11 @@ def test_bench_reports_drafts(on_tiny, checkpoint, monkeypatch):
     assert (drafts["tokens_per_pass"], drafts["mean_accepted"], drafts["accepted_histogram"]) == (4, 3, [0, 0, 0, 8])
     assert "passes by drafts accepted: 3: 8" in on_tiny("bench", *flags, checkpoint).out
     assert "with drafts" not in on_tiny("bench", *flags, "none").out
+
+
+def test_bench_on_a_shape(cli, tmp_path, family, monkeypatch):
+    monkeypatch.setattr(bandwidth, "read_bandwidth", lambda threads: 12.5e9)
+    write_json(tmp_path / "shape.json", TINY[family])
+    flags = ["--prompt-tokens", 9, "--max-tokens", 3, "--runs", 1, "--batch", 2, "--json"]
+    [figures] = cli("bench", "--synthetic", tmp_path / "shape.json", *flags).json
+    assert figures["decode_bytes_per_second"] > 0 and figures["drafts"] is None

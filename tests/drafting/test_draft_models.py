@@ -24,7 +24,15 @@ def assert_all_accepted(outputs):
 @pytest.mark.parametrize("weights", FORMATS)
 @pytest.mark.parametrize("compile", [True, False])
 @pytest.mark.parametrize("settings", [{}, {"temperature": 1.2, "seed": 0}, SAMPLED, {"hidden_states": [1], **SAMPLED}])
-def test_a_twin_is_always_accepted(family, weights, compile, settings):
+def test_a_twin_is_always_accepted(weights, compile, settings):
+    assert_twin_accepted("llama", weights, compile, settings)
+
+
+def test_every_familys_twin_is_always_accepted(family):
+    assert_twin_accepted(family, "bfloat16", True, {"temperature": 1.0, "seed": 0})
+
+
+def assert_twin_accepted(family, weights, compile, settings):
     with (
         load_tiny(family, weights) as twin,
         load_tiny(family, weights, draft=twin, draft_tokens=5, compile=compile) as model,

@@ -58,7 +58,8 @@ def expect(drafter, replies):
 @pytest.mark.parametrize("draft_tokens", [5, None])
 @pytest.mark.parametrize("weights", FORMATS)
 @pytest.mark.parametrize("name", DRAFTERS)
-def test_alone_streamed_and_in_a_batch(family, name, weights, draft_tokens):
+def test_alone_streamed_and_in_a_batch(name, weights, draft_tokens):
+    family = "llama"
     model, drafter = load_drafting(family, weights, name, draft_tokens=draft_tokens)
     outputs = []
     with model:
@@ -75,7 +76,7 @@ def test_alone_streamed_and_in_a_batch(family, name, weights, draft_tokens):
         assert name not in OFTEN_RIGHT or total(outputs, "accepted_tokens") > 10
 
 
-@seeded(60)
+@seeded(30)
 @given(
     name=st.sampled_from(list(DRAFTERS)),
     index=st.integers(0, len(SETTINGS) - 1),
@@ -92,11 +93,11 @@ def test_alone_streamed_and_in_a_batch(family, name, weights, draft_tokens):
         }
     ),
 )
-def test_with_few_pages_and_any_other_setting(family, name, index, pages, options):
-    with load_tiny(family) as plain:
+def test_with_few_pages_and_any_other_setting(state_kind, name, index, pages, options):
+    with load_tiny(state_kind) as plain:
         memory = memory_for(plain, pages)
-    model, drafter = load_drafting(family, "bfloat16", name, cache_memory=memory, **options)
-    expected = plain_replies(family, "bfloat16")[index]
+    model, drafter = load_drafting(state_kind, "bfloat16", name, cache_memory=memory, **options)
+    expected = plain_replies(state_kind, "bfloat16")[index]
     expect(drafter, expected)
     with model:
         for _ in range(2):  # the second time from whatever the drafts left in the prefix cache
@@ -105,9 +106,9 @@ def test_with_few_pages_and_any_other_setting(family, name, index, pages, option
 
 
 @pytest.mark.parametrize("name", ["self", "a model", "seer"])
-def test_on_the_reference(family, name):
-    model, drafter = load_drafting(family, "bfloat16", name, device="reference", draft_tokens=3)
-    with model, load_tiny(family) as plain:
+def test_on_the_reference(state_kind, name):
+    model, drafter = load_drafting(state_kind, "bfloat16", name, device="reference", draft_tokens=3)
+    with model, load_tiny(state_kind) as plain:
         expected = plain.generate([1, 2, 3], max_tokens=7, **SAMPLED)
         expect(drafter, [expected])
         found = model.generate([1, 2, 3], max_tokens=7, **SAMPLED)

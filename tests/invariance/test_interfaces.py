@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 from support import FORMATS, SAMPLED, Passes, assert_same_bits, bits, load_tiny, outcome, some_ids
+from tiny_checkpoints import TINY
 
 PROMPT = some_ids(58)
 OPTIONS = {"max_tokens": 14, "ignore_eos": True, "top_logprobs": 3, **SAMPLED}
 
 
-@pytest.fixture(params=FORMATS)
-def model(family, request):
-    with load_tiny(family, request.param) as loaded:
+@pytest.fixture(params=[*(("llama", weights) for weights in FORMATS), *((name, "bfloat16") for name in TINY)], ids=str)
+def model(request):
+    with load_tiny(*request.param) as loaded:
         yield loaded
 
 

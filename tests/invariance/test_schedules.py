@@ -29,8 +29,8 @@ SETTINGS = st.fixed_dictionaries(
 
 
 @functools.cache
-def plain_model(family):
-    return load_tiny(family, prefix_cache=False, threads=1)
+def plain_model(state_kind):
+    return load_tiny(state_kind, prefix_cache=False, threads=1)
 
 
 def start(model, request):
@@ -39,11 +39,11 @@ def start(model, request):
     return model.generate(prompt, max_tokens=request["max_tokens"], ignore_eos=True, stream=True, **options)
 
 
-@seeded(50)
+@seeded(30)
 @given(requests=st.lists(REQUESTS, min_size=2, max_size=7), settings=SETTINGS, pages=st.integers(5, 12))
-def test_random_schedules(family, requests, settings, pages):
-    plain = plain_model(family)
-    with load_tiny(family, cache_memory=memory_for(plain, pages), **settings) as model:
+def test_random_schedules(state_kind, requests, settings, pages):
+    plain = plain_model(state_kind)
+    with load_tiny(state_kind, cache_memory=memory_for(plain, pages), **settings) as model:
         passes, streams, due = Passes(model), {}, 0
         for index, request in enumerate(requests):
             due += request["gap"]

@@ -34,22 +34,22 @@ def workload(model):
 
 
 @functools.cache
-def plain(family, weights, kv_dtype):
-    with load_tiny(family, weights, kv_dtype=kv_dtype, threads=1) as model:
+def plain(weights, kv_dtype):
+    with load_tiny("llama", weights, kv_dtype=kv_dtype, threads=1) as model:
         return workload(model)
 
 
 @pytest.mark.parametrize("setting", SETTINGS, ids=str)
 @pytest.mark.parametrize("kv_dtype", KV_DTYPES)
 @pytest.mark.parametrize("weights", FORMATS)
-def test_setting_changes_nothing(family, weights, kv_dtype, setting):
-    with load_tiny(family, weights, kv_dtype=kv_dtype, **setting) as model:
+def test_setting_changes_nothing(weights, kv_dtype, setting):
+    with load_tiny("llama", weights, kv_dtype=kv_dtype, **setting) as model:
         assert model.device == setting.get("device", cpu_devices()[0])
-        assert workload(model) == plain(family, weights, kv_dtype)
+        assert workload(model) == plain(weights, kv_dtype)
 
 
-def test_the_workload_tells_different_models_apart(family):
-    results = [plain(family, weights, kv_dtype) for weights in FORMATS for kv_dtype in KV_DTYPES]
+def test_the_workload_tells_different_models_apart():
+    results = [plain(weights, kv_dtype) for weights in FORMATS for kv_dtype in KV_DTYPES]
     assert len({result["logits"] for result in results}) == len(results)
 
 

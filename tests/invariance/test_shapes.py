@@ -23,7 +23,7 @@ def shape(width=40, key_heads=1, group=2, head_size=8, mlp=33, vocabulary=50):
     }
 
 
-def assert_devices_agree(family, weights, config, rows, kv_dtype="float16", **settings):
+def assert_devices_agree(weights, config, rows, kv_dtype="float16", family="llama", **settings):
     ids = some_ids(rows, below=config["vocab_size"])
 
     def results(**options):
@@ -53,8 +53,8 @@ def assert_devices_agree(family, weights, config, rows, kv_dtype="float16", **se
     threads=st.integers(1, 4),
     chunk_size=st.integers(1, 80),
 )
-def test_random_shapes(family, weights, config, rows, kv_dtype, threads, chunk_size):
-    assert_devices_agree(family, weights, config, rows, kv_dtype, threads=threads, chunk_size=chunk_size)
+def test_random_shapes(weights, config, rows, kv_dtype, threads, chunk_size):
+    assert_devices_agree(weights, config, rows, kv_dtype, threads=threads, chunk_size=chunk_size)
 
 
 @pytest.mark.parametrize("weights", FORMATS)
@@ -67,8 +67,8 @@ def test_random_shapes(family, weights, config, rows, kv_dtype, threads, chunk_s
         pytest.param(shape(width=1, mlp=1, head_size=2, group=1, vocabulary=1), 2, id="smallest"),
     ],
 )
-def test_matrix_extremes(family, weights, config, rows):
-    assert_devices_agree(family, weights, config, rows, threads=3)
+def test_matrix_extremes(weights, config, rows):
+    assert_devices_agree(weights, config, rows, threads=3)
 
 
 @pytest.mark.parametrize(
@@ -83,5 +83,56 @@ def test_matrix_extremes(family, weights, config, rows):
         pytest.param("int4", "float32", shape(width=70, mlp=300), 270, id="hundreds of quantised rows"),
     ],
 )
-def test_attention_and_row_extremes(family, weights, kv_dtype, config, rows):
-    assert_devices_agree(family, weights, config, rows, kv_dtype, threads=2)
+def test_attention_and_row_extremes(weights, kv_dtype, config, rows):
+    assert_devices_agree(weights, config, rows, kv_dtype, threads=2)
+
+
+@seeded(25)
+@given(
+    weights=st.sampled_from(FORMATS),
+    rows=st.integers(1, 140),
+    window=st.integers(1, 100),
+    group=st.sampled_from([1, 2, 5, 33]),
+    chunk_size=st.integers(1, 140),
+)
+def test_random_windows(weights, rows, window, group, chunk_size):
+    config = shape(group=group, head_size=6) | {"sliding_window": window}
+    assert_devices_agree(weights, config, rows, family="mistral", threads=2, chunk_size=chunk_size)
+
+
+@seeded(20)
+@given(
+    weights=st.sampled_from(FORMATS),
+    rows=st.integers(1, 60),
+    experts=st.integers(1, 20),
+    chosen=st.integers(1, 8),
+    width=st.integers(1, 300),
+    inner=st.integers(1, 300),
+    normalised=st.booleans(),
+)
+def test_random_mixtures(weights, rows, experts, chosen, width, inner, normalised):
+    mixture = {"num_experts": experts, "num_experts_per_tok": min(chosen, experts), "moe_intermediate_size": inner}
+    config = shape(width) | mixture | {"norm_topk_prob": normalised}
+    assert_devices_agree(weights, config, rows, family="qwen3_moe", threads=3)
+
+
+@pytest.mark.parametrize("weights", ["float32", "int4"])
+def test_an_expert_with_hundreds_of_rows(weights):
+    config = shape(mlp=1100) | {"num_local_experts": 2, "num_experts_per_tok": 2}
+    assert_devices_agree(weights, config, 200, family="mixtral", threads=3)
+
+
+@seeded(25)
+@given(
+    family=st.sampled_from(["mamba", "mamba2"]),
+    rows=st.integers(1, 30),
+    sizes=st.tuples(st.integers(1, 3), st.integers(1, 3), st.integers(1, 70)),
+    state=st.integers(1, 40),
+    taps=st.integers(1, 6),
+    chunk_size=st.integers(1, 30),
+)
+def test_random_recurrences(family, rows, sizes, state, taps, chunk_size):
+    groups, heads, head_size = sizes
+    config = {"hidden_size": groups * heads * head_size, "expand": 1, "state_size": state, "conv_kernel": taps}
+    config |= {"num_heads": groups * heads, "n_groups": groups, "head_dim": head_size, "vocab_size": 50}
+    assert_devices_agree("bfloat16", config, rows, family=family, threads=2, chunk_size=chunk_size)

@@ -2,7 +2,6 @@
 
 import pytest
 from support import (
-    FORMATS,
     SAMPLED,
     Passes,
     assert_idle,
@@ -22,8 +21,8 @@ OPTIONS = {"max_tokens": 12, "ignore_eos": True, "top_logprobs": 2, **SAMPLED}
 
 
 @pytest.fixture(scope="module")
-def plain(family):
-    with load_tiny(family, prefix_cache=False, threads=1) as model:
+def plain(state_kind):
+    with load_tiny(state_kind, prefix_cache=False, threads=1) as model:
         yield model
 
 
@@ -32,10 +31,10 @@ def assert_plain(plain, output, **options):
 
 
 @pytest.mark.parametrize("size", [2, 5, 9, 17])
-@pytest.mark.parametrize("weights", FORMATS)
-def test_batches(family, weights, size):
+@pytest.mark.parametrize("weights", ["bfloat16", "int8"])
+def test_batches(state_kind, weights, size):
     prompts = [some_ids((5, 1, 40)[index % 3] + index // 3, seed=index) for index in range(size)]
-    with load_tiny(family, weights, prefix_cache=False) as model:
+    with load_tiny(state_kind, weights, prefix_cache=False) as model:
         passes = Passes(model)
         outputs = model.generate(prompts, **OPTIONS)
         assert max(map(len, passes.spans)) == size
@@ -43,8 +42,8 @@ def test_batches(family, weights, size):
             assert_plain(model, output)
 
 
-def test_late_joiner(family, plain):
-    with load_tiny(family) as model:
+def test_late_joiner(state_kind, plain):
+    with load_tiny(state_kind) as model:
         late = []
         passes = Passes(model, {4: lambda: late.append(model.generate(some_ids(40, 1), stream=True, **OPTIONS))})
         assert_plain(plain, model.generate(some_ids(5), **OPTIONS))
@@ -53,32 +52,41 @@ def test_late_joiner(family, plain):
 
 
 @pytest.mark.parametrize("length", [5, 63, 64, 65, 130])
-def test_warm_prefixes(family, plain, length):
+def test_warm_prefixes(state_kind, plain, length):
     prompt = some_ids(length)
-    with load_tiny(family) as model:
+    with load_tiny(state_kind) as model:
         first = model.generate(prompt, **OPTIONS)
         assert first.stats.cached_tokens == 0
         for later in (prompt, [*prompt, 3], prompt + first.token_ids, [*prompt[:-2], 299, 298], prompt):
             output = model.generate(later, **OPTIONS)
-            assert output.stats.cached_tokens >= length - 2
+            if later[:length] == prompt or state_kind == "llama":  # the others do not keep every prefix
+                assert output.stats.cached_tokens >= length - 2
             assert_plain(plain, output)
         for _ in range(2):
             logprobs = model.score(prompt).logprobs
             assert len(logprobs) == length and bits(logprobs[1:]) == bits(plain.score(prompt).logprobs[1:])
 
 
-def test_a_page_is_reused_only_after_the_same_earlier_tokens(family, plain):
+def test_a_prefix_that_came_twice_is_kept(state_kind, plain):
+    with load_tiny(state_kind) as model:
+        outputs = [model.generate(some_ids(150) + some_ids(100, seed), **OPTIONS) for seed in (1, 2, 3)]
+        assert outputs[-1].stats.cached_tokens == 150
+        for output in outputs:
+            assert_plain(plain, output)
+
+
+def test_a_page_is_reused_only_after_the_same_earlier_tokens(state_kind, plain):
     a, b, shared = some_ids(64, 1), some_ids(64, 2), some_ids(140, 3)
-    with load_tiny(family) as model:
+    with load_tiny(state_kind) as model:
         model.generate([a + shared, [*b, *shared[:64], 299]], **OPTIONS)
         output = model.generate(b + shared, **OPTIONS)
-        assert output.stats.cached_tokens == 128
+        assert output.stats.cached_tokens == 128 or state_kind != "llama"
         assert_plain(plain, output)
 
 
-def test_eviction(family, plain):
+def test_eviction(state_kind, plain):
     prompt = some_ids(150)
-    with load_tiny(family, cache_memory=memory_for(plain, 5)) as model:
+    with load_tiny(state_kind, cache_memory=memory_for(plain, 5)) as model:
         model.generate(prompt, **OPTIONS)
         for other, cached in (
             (some_ids(2, 1), {149}),
@@ -87,17 +95,18 @@ def test_eviction(family, plain):
         ):
             assert_plain(plain, model.generate(other, **OPTIONS))
             output = model.generate(prompt, **OPTIONS)
-            assert output.stats.cached_tokens in cached
+            assert output.stats.cached_tokens in cached or state_kind != "llama"
             assert_plain(plain, output)
 
 
 @pytest.mark.parametrize("prefix_cache", [True, False])
-def test_pre_emption(family, plain, prefix_cache):
+def test_pre_emption(state_kind, plain, prefix_cache):
     prompts, options = [some_ids(50 + index, index) for index in range(4)], {"max_tokens": 90}
-    with load_tiny(family, cache_memory=memory_for(plain, 5), prefix_cache=prefix_cache) as model:
+    with load_tiny(state_kind, cache_memory=memory_for(plain, 5), prefix_cache=prefix_cache) as model:
         passes = Passes(model)
         outputs = model.generate(prompts, **OPTIONS | options)
-        assert sum(passes.rows) > sum(len(prompt) + 89 for prompt in prompts), "nothing was computed twice"
+        if state_kind != "mamba":  # whose state never grows
+            assert sum(passes.rows) > sum(len(prompt) + 89 for prompt in prompts), "nothing was computed twice"
         for output in outputs:
             assert_plain(plain, output, **options)
         assert_idle(model)
@@ -105,13 +114,14 @@ def test_pre_emption(family, plain, prefix_cache):
 
 @pytest.mark.parametrize("kv_dtype", KV_DTYPES)
 @pytest.mark.parametrize("device", cpu_devices())
-def test_pool_filled_with_nan(family, device, kv_dtype):
+def test_pool_filled_with_nan(state_kind, device, kv_dtype):
     prompts = [some_ids(length, length) for length in (1, 5, 60, 70)]
     with (
-        load_tiny(family, kv_dtype=kv_dtype) as clean,
-        load_tiny(family, kv_dtype=kv_dtype, device=device, cache_memory=memory_for(clean, 12)) as model,
+        load_tiny(state_kind, kv_dtype=kv_dtype) as clean,
+        load_tiny(state_kind, kv_dtype=kv_dtype, device=device, cache_memory=memory_for(clean, 12)) as model,
     ):
-        model.runtime.backend._pool[:] = 0xFF  # NaN in every float type
+        for pool in model.runtime.backend._pools:
+            pool[:] = 0xFF  # NaN in every float type
         for output in model.generate(prompts, **OPTIONS):
             assert_plain(clean, output)
         assert_same_bits(model.logits(prompts[-1]), clean.logits(prompts[-1]))

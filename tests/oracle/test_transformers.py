@@ -3,22 +3,16 @@
 import numpy as np
 import pytest
 import torch
+from oracles import IDS, TEXT, oracle
 from safetensors.torch import load_file, save_file
 from scipy.special import log_softmax
-from support import SMOLLM, load_plain, some_ids
+from support import SMOLLM, load_plain
 from tiny_checkpoints import save_tiny_llama
-from transformers import AutoModelForCausalLM
 
 from samebits.backends import reference_ops
 from samebits.checkpoints import open_checkpoint
 from samebits.native.float_mode import standard_floats
 
-TEXT = (
-    "The sky looks blue because air scatters short wavelengths of sunlight more than long ones. At sunset the light "
-    "crosses far more air, so the blue is lost on the way and what remains is red. Lord Rayleigh worked this out in "
-    "1871, and found that scattering grows as the fourth power of frequency.\n\ndef mean(xs):\n    return sum(xs) / "
-    "len(xs)\n\nWhy, then, is the sky not violet? Sunlight holds less violet, and our eyes are less sensitive to it."
-)
 ORIGINAL = "original_max_position_embeddings"
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, ORIGINAL: 64}
 VARIANTS = {
@@ -37,11 +31,6 @@ VARIANTS = {
     "yarn": {"rope_scaling": {"rope_type": "yarn", "factor": 4.0, ORIGINAL: 128}},
     "rope_parameters": {"rope_parameters": {**LLAMA3, "rope_theta": 500.0}},
 }
-IDS = some_ids(140, below=300)
-
-
-def oracle(folder):
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float64)
 
 
 @torch.no_grad()

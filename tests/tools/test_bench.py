@@ -2,6 +2,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+from support import load_tiny
 from tiny_checkpoints import save_tiny_llama
 
 import samebits
@@ -57,3 +58,12 @@ def test_a_reply_that_looped_is_left_out_of_the_speeds(model):
     timed = [dataclasses.replace(each.stats, decode_seconds=s) for each in (varied, looped) for s in (1.0, 4.0)]
     speeds = summarise([tuple(timed[:2]), (dataclasses.replace(timed[2], decode_seconds=0.01), timed[3])])
     assert dataclasses.astuple(speeds)[:4] == (1, 1, len(varied.token_ids) - 1, (len(varied.token_ids) - 1) / 4)
+
+
+def test_bytes_count_only_the_chosen_experts_and_what_a_window_sees():
+    def counted(name, context=1, **config):
+        with load_tiny(name, config=config) as model:
+            return bytes_per_pass(model.runtime.backend.plan, Workload(1, context, 2, 1, 1))
+
+    assert counted("mixtral", num_local_experts=20) == pytest.approx(counted("mixtral", num_local_experts=2))
+    assert counted("mistral") < counted("mistral", 100) == counted("mistral", 400)

@@ -3,6 +3,7 @@ import weakref
 
 import numpy as np
 import pytest
+from support import tiny
 
 from samebits.api import memory
 from samebits.api.source import tiny_source
@@ -125,3 +126,8 @@ def test_a_drafter_that_does_not_fit_is_not_run(check, monkeypatch):
     monkeypatch.setattr(memory, "spare_memory", lambda *_: 100_000)
     report = check("draft: self")
     assert report.failures == [] and 'draft="self" needs' in report.rows[1].not_run
+
+
+def test_each_way_of_remembering_passes(state_kind, monkeypatch):
+    monkeypatch.setattr(paths, "cpu_devices", lambda: [FASTEST])
+    assert verify.verify_model(tiny(state_kind), {}, PROMPT * 5).failures == []
