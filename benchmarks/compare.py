@@ -25,14 +25,18 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rounds", type=positive, default=3)
+    parser.add_argument("--threads", type=positive, default=min(psutil.cpu_count(False), len(os.sched_getaffinity(0))))
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=Path, help="folder that prepare.py wrote")
     parser.add_argument("--llama-cpp-bin", type=Path, help="folder with llama-server, built with -DGGML_NATIVE=ON")
     for name, choices in {"sizes": SIZES, "precisions": PRECISIONS, "engines": ENGINES, "cases": list(CASES)}.items():
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=choices)
-    parser.add_argument("--rounds", type=positive, default=3)
-    parser.add_argument("--threads", type=positive, default=min(psutil.cpu_count(False), len(os.sched_getaffinity(0))))
+    add_timing_arguments(parser)
     parser.add_argument("--json", type=Path, help="also write every single timing to this file")
     chat = parser.add_argument_group("drafting")
     chat.add_argument("--prompts", type=Path, help='JSON lines, each with a "prompt"')

@@ -3,16 +3,18 @@
 import os
 
 import samebits
+from samebits.api.source import synthetic_source
 
 from . import Reply, Request
 
 
 class Engine:
     def __init__(
-        self, threads: int, model: str, quantize: str | None, draft: str | None = None, temperature: float = 0
+        self, threads: int, model: str | dict, quantize: str | None, draft: str | None = None, temperature: float = 0
     ) -> None:
         self.pid = os.getpid()
-        self.model = samebits.load(model, quantize=quantize, draft=draft, threads=threads)
+        source = synthetic_source("a shape", model, cycling=True) if isinstance(model, dict) else model
+        self.model = samebits.load(source, quantize=quantize, draft=draft, threads=threads)
         self.temperature = temperature
 
     def generate(self, request: Request) -> Reply:
