@@ -1,6 +1,9 @@
 """Names the benchmark's models and the peers' files for them."""
 
+import sys
+from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from huggingface_hub import snapshot_download
 
@@ -18,3 +21,14 @@ def checkpoint_folder(model: str) -> Path:
 def peer_file(models: Path, model: str, kind: str) -> Path:
     """Where prepare.py puts `model` as `kind`, such as "Q8_0.gguf" or "ctranslate2-int8"."""
     return models / f"{model.rpartition('/')[2]}-{kind}"
+
+
+def write(target: Path, writer: Callable[[Path], None]) -> Path:
+    """Renames into place, so that an interrupted run leaves nothing that looks finished."""
+    if not target.exists():
+        print(f"writing {target}", file=sys.stderr)
+        with TemporaryDirectory(dir=target.parent) as scratch:
+            unfinished = Path(scratch) / target.name
+            writer(unfinished)
+            unfinished.rename(target)
+    return target

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from checkpoints import write
 from compare import add_timing_arguments
 from contenders import GGUF_TYPES, PLAIN, PRECISIONS
 from measure import measure, plain_requests
-from prepare import write
 from random_gguf import write_random_gguf
 from report import plain_report
 from worker import Contender

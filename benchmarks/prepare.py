@@ -3,13 +3,11 @@
 import argparse
 import subprocess
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import openvino_files
-from checkpoints import SIZES, checkpoint_folder, model_id, peer_file
+from checkpoints import SIZES, checkpoint_folder, model_id, peer_file, write
 
 DRAFTER_SIZE = "135M"
 
@@ -18,17 +16,6 @@ def run(*command: str | Path) -> None:
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
     if result.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stdout[-2000:]}")
-
-
-def write(target: Path, writer: Callable[[Path], None]) -> Path:
-    """Renames into place, so that an interrupted run leaves nothing that looks finished."""
-    if not target.exists():
-        print(f"writing {target}", file=sys.stderr)
-        with TemporaryDirectory(dir=target.parent) as scratch:
-            unfinished = Path(scratch) / target.name
-            writer(unfinished)
-            unfinished.rename(target)
-    return target
 
 
 def convert_to_gguf(source_tree: Path, model: str, target: Path) -> None:

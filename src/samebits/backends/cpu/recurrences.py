@@ -48,6 +48,7 @@ class Recurring(Record):
 
 class _Step(NamedTuple):
     inputs: list[Value]
+    coming: list[Value]  # a later row's, to prefetch: rows lie too far apart for the processor to foresee
     old: Value  # the tile's state
     new: Value
     is_row: Value  # and not a replay
@@ -69,7 +70,8 @@ def _steps(op: Any, this_pass: Value, inputs: int, offset: Value, size: Value, w
             buffers = [Buffer.at(where(is_row, op.inputs, op.recorded), i) for i in range(inputs)]
             places = [buffer.start + where(is_row, row, record) * buffer.stride for buffer in buffers]
             new = where((step + 1).equals(plan.saved_after), saved, working)
-            yield _Step(places, state.value, new, is_row, row_of(op.target, row))
+            coming = [place + 2 * buffer.stride for place, buffer in zip(places, buffers, strict=True)]
+            yield _Step(places, coming, state.value, new, is_row, row_of(op.target, row))
             state.value = new
 
 
@@ -86,6 +88,7 @@ def _define_convolve(module: Module) -> None:
         first, kept = task * line, op.size - 1
         for step in _steps(op, this_pass, 1, first * kept, line * kept, scratch):
             for at in loop(0, minimum(line, 4 * op.channels - first), 4 * lanes):
+                prefetch(step.coming[0] + first + at)
                 x, total = step.inputs[0] + first + at, Variable((op.extra + first + at).load(F32, lanes))
                 value = Variable(where(kept > 0, step.old + at, x).load(F32, lanes))
                 for tap in loop(0, op.size):
@@ -137,6 +140,12 @@ def _define_scan(module: Module, name: str, rate_per_number: bool) -> None:
         for step in _steps(op, this_pass, 4, task * size, size, scratch + _WORKING):
             xs, sizes = (vectors(place + 4 * first) for place in step.inputs[:2])
             b, c = (place + 4 * group * op.size for place in step.inputs[2:])
+            for at in range(0, _LINE, CACHE_LINE):
+                for place in (*step.coming[:2], step.output):
+                    prefetch(place + 4 * first + at)
+            for at in loop(0, 4 * op.size, CACHE_LINE):
+                for place in step.coming[2:]:
+                    prefetch(place + 4 * group * op.size + at)
             pushes = [dt * x for dt, x in zip(sizes, xs, strict=True)]
 
             def decays(place: Value, sizes: list[Value] = sizes) -> list[Value]:
