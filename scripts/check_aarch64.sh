@@ -72,6 +72,6 @@ for pair in neoverse-n1:neon-dot cortex-a72:neon; do
     cpu=${pair%:*} isa=${pair#*:}
     echo "== $cpu ($isa)"
     # LLVM finds CPU features in /proc/cpuinfo, which older qemu passes through from the host.
-    SAMEBITS_ISA=$isa emulate "$cpu" -m pytest -p no:cacheprovider tests/test_golden.py "$@" || status=1
+    SAMEBITS_ISA=$isa emulate "$cpu" -m pytest -p no:cacheprovider --tb=short tests/test_golden.py "$@" || status=1
 done
 exit $status

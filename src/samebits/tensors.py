@@ -44,20 +44,29 @@ class ArrayTensor:
         return np.ascontiguousarray(self.array[start:stop])
 
 
-@dataclass(frozen=True)
-class CodedTensor:
-    """A matrix that comes quantised: int8 codes, and a bfloat16 scale for each row."""
+@dataclass
+class View:
+    """A tensor made from another, with its shape and type unless it says otherwise."""
 
-    codes: Tensor
-    scales: Tensor
-    dtype = CODE_TYPE
+    source: Tensor
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.codes.shape
+        return self.source.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.source.dtype
+
+
+@dataclass
+class CodedTensor(View):
+    """A matrix that comes quantised: int8 codes, and a bfloat16 scale for each row."""
+
+    scales: Tensor
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return self.codes.read(start, stop)
+        return self.source.read(start, stop)
 
 
 def read_whole(tensor: Tensor) -> np.ndarray:

@@ -8,30 +8,21 @@ import numpy as np
 from samebits.backends.interface import Backend
 from samebits.checkpoints.adapters import Adapter, LowRank
 from samebits.errors import CheckpointError
-from samebits.tensors import ArrayTensor, CodedTensor, Tensor, read_whole
+from samebits.tensors import ArrayTensor, CodedTensor, Tensor, View, read_whole
 
 
-@dataclass(frozen=True)
-class _Merged:
+@dataclass
+class _Merged(View):
     """Rounded to the checkpoint's type, so the model equals a checkpoint saved with these weights."""
 
     backend: Backend
-    base: Tensor
     tall: np.ndarray
     wide: np.ndarray
     scale: float
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.base.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.base.dtype
-
     def read(self, start: int, stop: int) -> np.ndarray:
         change = self.backend.low_rank(self.tall[start:stop], self.wide) * np.float32(self.scale)
-        return (self.base.read(start, stop).astype(np.float32) + change).astype(self.dtype)
+        return (self.source.read(start, stop).astype(np.float32) + change).astype(self.dtype)
 
 
 def adapted(base: Mapping[str, Tensor], adapter: Adapter, backend: Backend) -> dict[str, Tensor]:
@@ -44,7 +35,7 @@ def adapted(base: Mapping[str, Tensor], adapter: Adapter, backend: Backend) -> d
         tensors[name] = ArrayTensor(_finite(name, replacement, base[name].dtype)) if replacement else base[name]
         if isinstance(change, LowRank):
             tall, wide = (_finite(name, half, np.dtype(np.float32)) for half in (change.tall, change.wide))
-            tensors[name] = _Merged(backend, tensors[name], tall, wide, change.scale)
+            tensors[name] = _Merged(tensors[name], backend, tall, wide, change.scale)
     return tensors
 
 

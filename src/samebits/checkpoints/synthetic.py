@@ -13,7 +13,7 @@ import numpy as np
 
 from samebits.errors import InputError
 from samebits.numerics.functions import random_bits
-from samebits.tensors import FLOAT_TYPES, Tensor
+from samebits.tensors import FLOAT_TYPES, Tensor, View
 
 _VALUES_AT_ONCE = 1 << 15  # keeps the 64-bit temporaries in cache
 _CYCLE = 500_009  # a prime, so that rows seldom repeat
@@ -64,24 +64,16 @@ def _noise(key: int, indices: np.ndarray) -> np.ndarray:
     return (quarters[:, 0] + quarters[:, 1] + quarters[:, 2] + quarters[:, 3] - 2 * 0xFFFF).astype(np.float32)
 
 
-@dataclass(frozen=True)
-class CyclingTensor:
+@dataclass
+class CyclingTensor(View):
     """For benchmarks: repeats one run of values, since making billions would take minutes."""
 
-    like: SyntheticTensor
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.like.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.like.dtype
+    source: SyntheticTensor
 
     def read(self, start: int, stop: int) -> np.ndarray:
         stop, row = min(stop, self.shape[0]), math.prod(self.shape[1:])
-        run = _run(self.dtype, self.like.mean, self.like.deviation)
-        first, count = (self.like.key + start * row) % _CYCLE, (stop - start) * row
+        run = _run(self.dtype, self.source.mean, self.source.deviation)
+        first, count = (self.source.key + start * row) % _CYCLE, (stop - start) * row
         values = run[first : first + count] if count <= _CYCLE else np.resize(run[first : first + _CYCLE], count)
         return values.reshape(-1, *self.shape[1:])
 

@@ -4,24 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samebits.tensors import Tensor, read_whole
+from samebits.tensors import View, read_whole
 
 
 @dataclass
-class _View:
-    source: Tensor
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.source.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.source.dtype
-
-
-@dataclass
-class Rows(_View):
+class Rows(View):
     first: int
     count: int
 
@@ -34,7 +21,7 @@ class Rows(_View):
 
 
 @dataclass
-class Unpaired(_View):
+class Unpaired(View):
     """Puts each head's even rows before its odd ones, so RoPE on neighbours becomes RoPE on halves."""
 
     head_size: int
@@ -47,7 +34,7 @@ class Unpaired(_View):
 
 
 @dataclass
-class Transposed(_View):
+class Transposed(View):
     _whole: np.ndarray | None = None  # kept until the last row has been read
 
     @property
