@@ -31,7 +31,7 @@ def test_files_as_editors_save_them(on_tiny, api, tmp_path, data):
 
 def test_lines_keep_their_numbers_across_groups(on_tiny, api, tmp_path, monkeypatch):
     monkeypatch.setattr(score_lines, "LINES_AT_ONCE", 2)
-    (tmp_path / "lines").write_bytes(b'\xef\xbb\xbfThe cat\r\n\r\n  \r\n"No\tway\r\nEnd')
+    (tmp_path / "lines").write_bytes(b'\xef\xbb\xbfThe cat \t\r\n\r\n  \r\n"No\tway\r\nEnd')
     _, *rows = csv.reader(io.StringIO(on_tiny("score", "--lines", tmp_path / "lines").out), csv.excel_tab)
     assert rows == [
         [str(number), str(index), word.text, "" if index == 1 else repr(word.logprob), str(word.tokens)]

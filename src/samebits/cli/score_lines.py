@@ -20,8 +20,9 @@ _COLUMNS = ("line", "word_number", "word", "logprob", "tokens")
 
 
 def read(path: Path) -> dict[int, str]:
-    """The lines that are not blank, by number."""
-    sentences = {number: line for number, line in enumerate(inputs.read_file(path).split("\n"), 1) if line.strip()}
+    """The lines that are not blank, by number. Unseen spaces at a line's end would be scored with its last word."""
+    lines = map(str.rstrip, inputs.read_file(path).split("\n"))
+    sentences = {number: line for number, line in enumerate(lines, 1) if line}
     if not sentences:
         raise InputError("the file given to --lines has no text")
     return sentences

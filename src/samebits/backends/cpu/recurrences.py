@@ -143,9 +143,9 @@ def _define_scan(module: Module, name: str, rate_per_number: bool) -> None:
             for at in range(0, _LINE, CACHE_LINE):
                 for place in (*step.coming[:2], step.output):
                     prefetch(place + 4 * first + at)
-            for at in loop(0, 4 * op.size, CACHE_LINE):
+            for line in loop(0, 4 * op.size, CACHE_LINE):
                 for place in step.coming[2:]:
-                    prefetch(place + 4 * group * op.size + at)
+                    prefetch(place + 4 * group * op.size + line)
             pushes = [dt * x for dt, x in zip(sizes, xs, strict=True)]
 
             def decays(place: Value, sizes: list[Value] = sizes) -> list[Value]:
