@@ -62,4 +62,5 @@ def page_budget(plan: Plan, spare: int, cache_memory: int | None, max_batch: int
         raise MemoryLimitError(f"cache_memory is {cache_memory:,} bytes; this model needs {least:,}")
     if cache_memory > spare:
         raise MemoryLimitError(f"cache_memory is {describe(cache_memory)}, but the model leaves {describe(spare)}")
-    return layout.pages_in(cache_memory), layout.pages_in(cache_memory)
+    pages = layout.pages_in(cache_memory)
+    return pages, pages

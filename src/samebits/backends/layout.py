@@ -76,7 +76,7 @@ class StateLayout:
         grows = self.page_bytes[0] > 0
 
         def share(enough: int) -> int:
-            return min(pages, enough + (pages - enough) // 8) if grows and pages > enough else pages
+            return enough + (pages - enough) // 8 if grows and pages > enough else pages
 
         first = pages if grows else _WEIGHTLESS_IDLE if idle else _WEIGHTLESS_PAGES
         sliding = (share(sliding_pages(window) + _PASS_PAGES) for window in self.windows[1:])

@@ -93,9 +93,7 @@ def _find(name: Any) -> Path:
 def _peft_scale(file: Path) -> Callable[[int], float]:
     config = Config(read_json_object(file), file=file.name)
     config.choice("peft_type", ["LORA"], "LORA")
-    for key in _UNSUPPORTED:
-        if config.unchecked(key):
-            config.reject(key, "is not supported")
+    config.refuse_if_set(*_UNSUPPORTED)
     if config.unchecked("init_lora_weights") not in _PLAIN_STARTS:
         config.reject("init_lora_weights", "is not supported: convert the adapter to plain LoRA with PEFT")
     alpha, is_stabilised = config.number("lora_alpha", 8, least=-1e9, most=1e9), config.flag("use_rslora", False)

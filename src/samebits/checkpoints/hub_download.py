@@ -1,7 +1,8 @@
 """Downloads the files that a model needs. huggingface_hub draws the progress bars, on stderr."""
 
+import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import huggingface_hub
@@ -16,12 +17,8 @@ _LISTING_TIMEOUT_SECONDS = 30
 
 def download(cache: HubCache, revision: str) -> str:
     """Fetches what the cache lacks and returns the commit."""
-    try:
+    with _explained(cache, revision):
         return _download(cache, revision)
-    except CheckpointError:
-        raise
-    except Exception as error:  # the HTTP and Xet clients share no base class, and change between releases
-        raise CheckpointError(_explain(error, cache, revision)) from error
 
 
 def download_some(model_id: str, small: Sequence[str], main: Sequence[str]) -> Path:
@@ -30,24 +27,36 @@ def download_some(model_id: str, small: Sequence[str], main: Sequence[str]) -> P
     commit = cache.commit_of("main")
     if commit and all(any((cache.snapshot(commit) / file).is_file() for file in files) for files in (small, main)):
         return cache.snapshot(commit)
-    try:
-        info = huggingface_hub.model_info(model_id, revision="main", timeout=_LISTING_TIMEOUT_SECONDS)
-        commit, listed = str(info.sha), {sibling.rfilename for sibling in info.siblings or []}
+    with _explained(cache, "main"):
+        commit, listed = _listing(model_id, "main")
         for file in [*small, layout.first_of(main, listed) or ""]:
             if file in listed:
                 huggingface_hub.hf_hub_download(model_id, file, revision=commit, cache_dir=cache.root)
         cache.record_commit("main", commit)
         return cache.snapshot(commit)
-    except Exception as error:
-        raise CheckpointError(_explain(error, cache, "main")) from error
+
+
+@contextlib.contextmanager
+def _explained(cache: HubCache, revision: str) -> Iterator[None]:
+    try:
+        yield
+    except CheckpointError:
+        raise
+    except Exception as error:  # the HTTP and Xet clients share no base class, and change between releases
+        raise CheckpointError(_explain(error, cache, revision)) from error
+
+
+def _listing(model_id: str, revision: str) -> tuple[str, set[str]]:
+    """The commit, and its files."""
+    info = huggingface_hub.model_info(model_id, revision=revision, timeout=_LISTING_TIMEOUT_SECONDS)
+    return str(info.sha), {sibling.rfilename for sibling in info.siblings or []}
 
 
 def _download(cache: HubCache, revision: str) -> str:
     model_id = cache.model_id
     # An interrupted download goes on at its own commit, even if the branch has moved since.
     started = cache.commit_of(revision)
-    info = huggingface_hub.model_info(model_id, revision=started or revision, timeout=_LISTING_TIMEOUT_SECONDS)
-    commit, listed = str(info.sha), {sibling.rfilename for sibling in info.siblings or []}
+    commit, listed = _listing(model_id, started or revision)
     entry = layout.choose_weights(model_id, listed)
     snapshot = cache.snapshot(commit)
 

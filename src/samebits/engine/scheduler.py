@@ -174,9 +174,11 @@ class Scheduler:
             decoding = self._decodes(job)
             most_rows = 1 if decoding else min(prompt_rows, self.store.most_rows)
             stop = min(len(job.tokens), state.length + most_rows, job.next_wanted + wanted_rows)
+            queued = len(self.waiting)
+            fits = stop > state.length and self._make_room(job, stop - state.length, in_line)
             # Whoever is pre-empted waits for the next pass, and does not come straight back.
-            may_admit = may_admit and self.store.has_room(state, stop - state.length)
-            if stop > state.length and self._make_room(job, stop - state.length, in_line):
+            may_admit = may_admit and len(self.waiting) == queued
+            if fits:
                 wanted = max(0, stop - max(job.next_wanted, state.length))
                 prompt_rows -= 0 if decoding else stop - state.length
                 entry = self._stage(job, job.tokens[state.length : stop], wanted, proposals.get(job), len(in_line))

@@ -65,12 +65,13 @@ class Attention:
         cls, config: Config, width: int, bias: bool = False, key_heads: str = "num_key_value_heads"
     ) -> "Attention":
         heads = config.integer("num_attention_heads", most=MOST_HEADS)
-        if heads % config.integer(key_heads, heads, most=MOST_HEADS):
+        shared = config.integer(key_heads, heads, most=MOST_HEADS)
+        if heads % shared:
             config.reject(key_heads, f"must divide the {heads} attention heads")
         head_size = config.integer("head_dim", width // heads, least=2, most=MAX_HEAD_SIZE)
         if head_size % 2:
             config.reject("head_dim", "must be even, since RoPE turns pairs", default=head_size)
-        return cls(width, heads, config.integer(key_heads, heads, most=MOST_HEADS), head_size, bias, bias)
+        return cls(width, heads, shared, head_size, bias, bias)
 
     @property
     def widths(self) -> dict[str, int]:

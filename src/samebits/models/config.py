@@ -63,6 +63,11 @@ class Config:
         for key in self._values.keys() - set(known):
             self.reject(key, "is not supported")
 
+    def refuse_if_set(self, *keys: str) -> None:
+        for key in keys:
+            if self.unchecked(key):
+                self.reject(key, "is not supported")
+
     def section(self, key: str) -> "Config":
         value = self._value(key, {})
         if not isinstance(value, dict):

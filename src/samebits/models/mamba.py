@@ -67,9 +67,7 @@ def _attention(config: Config, width: int) -> Block:
     config = config.with_defaults(num_attention_heads=config.integer("num_heads", most=MOST_WIDTH))
     if not config.flag("causal", False):
         config.reject("causal", "must be true", default=False)
-    for key in ("rotary_emb_interleaved", "mlp_dim"):
-        if config.unchecked(key):
-            config.reject(key, "is not supported")
+    config.refuse_if_set("rotary_emb_interleaved", "mlp_dim")
     attention = replace(
         Attention.read(config, width, config.flag("qkv_proj_bias", True), key_heads="num_heads_kv"),
         output_bias=config.flag("out_proj_bias", True),

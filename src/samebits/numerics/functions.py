@@ -29,6 +29,10 @@ def fma_in_float64(m: Arithmetic, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return m.to_float32(m.from_bits(m.where((error < 0) | (error > 0), odd, bits)))
 
 
+def magnitude(m: Arithmetic, x: Lanes) -> Lanes:
+    return m.from_bits(m.bits(x) & MAGNITUDE_BITS)
+
+
 def exp(m: Arithmetic, x: Lanes) -> Lanes:
     """0 below -64, infinite above 88, NaN for NaN."""
     clamped = m.where(x < -64.0, -64.0, x)  # keeps denormals, which are slow, out of the discarded lanes
@@ -75,7 +79,7 @@ def step_size(m: Arithmetic, x: Lanes, least: Lanes, most: Lanes) -> Lanes:
 def advance(m: Arithmetic, state: Lanes, decay: Lanes, push: Lanes, b: Lanes) -> Lanes:
     """One token of a recurrence. A state that has faded is cleared, before it turns into slow denormals."""
     state = m.fma(push, b, state * decay)
-    return m.where(m.from_bits(m.bits(state) & MAGNITUDE_BITS) < NEGLIGIBLE, 0.0, state)
+    return m.where(magnitude(m, state) < NEGLIGIBLE, 0.0, state)
 
 
 def random_bits(key: Lanes, counter: Lanes) -> Lanes:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from samebits.numerics.arithmetic import Arithmetic, Lanes
-from samebits.numerics.functions import MAGNITUDE_BITS, NEGLIGIBLE, ROUNDER
+from samebits.numerics.functions import MAGNITUDE_BITS, NEGLIGIBLE, ROUNDER, magnitude
 
 _BFLOAT16_BITS = 0xFFFF0000
 # The codes that int4 tries for a group's largest weight. Beyond -8 it is clipped, and the others get finer steps.
@@ -32,19 +32,15 @@ def _peak(m: Arithmetic, weights: Sequence[Lanes]) -> Lanes:
     return peak
 
 
-def _magnitude(m: Arithmetic, x: Lanes) -> Lanes:
-    return m.from_bits(m.bits(x) & MAGNITUDE_BITS)
-
-
 def _stored_scale(m: Arithmetic, scale: Lanes, peak: Lanes, rounding: int) -> Lanes:
     """The scale as a bfloat16: zero for a negligible group and NaN for one that is not finite."""
-    stored = m.where(_magnitude(m, peak) > NEGLIGIBLE, m.from_bits((m.bits(scale) + rounding) & _BFLOAT16_BITS), 0.0)
+    stored = m.where(magnitude(m, peak) > NEGLIGIBLE, m.from_bits((m.bits(scale) + rounding) & _BFLOAT16_BITS), 0.0)
     return m.where(peak - peak < 1.0, stored, float("nan"))
 
 
 def _int8_scale(m: Arithmetic, weights: Sequence[Lanes]) -> Lanes:
     peak = _peak(m, weights)
-    return _stored_scale(m, _magnitude(m, peak) / 127.0, peak, rounding=0xFFFF)  # upwards, so nothing is clipped
+    return _stored_scale(m, magnitude(m, peak) / 127.0, peak, rounding=0xFFFF)  # upwards, so nothing is clipped
 
 
 def _int4_scale(m: Arithmetic, weights: Sequence[Lanes]) -> Lanes:
@@ -52,7 +48,7 @@ def _int4_scale(m: Arithmetic, weights: Sequence[Lanes]) -> Lanes:
     peak = _peak(m, weights)
     inverse = 1.0 / peak
     units = [weight * inverse for weight in weights]
-    importance = [_magnitude(m, unit) + 0.25 for unit in units]
+    importance = [magnitude(m, unit) + 0.25 for unit in units]
     best_fit = best_step = None
     for peak_code in _PEAK_CODES:
         agreement = energy = 0.0
@@ -77,7 +73,7 @@ class Quantizer:
     def __call__(self, m: Arithmetic, weights: Sequence[Lanes]) -> tuple[list[Lanes], Lanes]:
         """The signed codes, as floats, and the scale."""
         scale = self.choose_scale(m, weights)
-        inverse = m.where(_magnitude(m, scale) > 0.0, 1.0 / scale, 0.0)
+        inverse = m.where(magnitude(m, scale) > 0.0, 1.0 / scale, 0.0)
         half = float(1 << (self.bits - 1))
         return [nearest_code(m, weight * inverse, -half, half - 1.0) for weight in weights], scale
 

@@ -24,10 +24,11 @@ class Tables:
 
     def append(self, state: SequenceState, pages: list[int]) -> None:
         """`pages` may begin with -1 for those behind the window, if the table is empty."""
+        behind = pages.count(-1)
         if not state.tables[self._kind]:
-            state.starts[self._kind] = pages.count(-1)
+            state.starts[self._kind] = behind
         state.tables[self._kind] += pages
-        for page in pages[pages.count(-1) :]:
+        for page in pages[behind:]:
             self.pool.hold(page, state)
 
     def shorten(self, state: SequenceState, keep: int) -> None:

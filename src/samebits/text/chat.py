@@ -3,7 +3,7 @@
 import datetime
 from typing import Any
 
-from samebits.errors import CheckpointError, InputError
+from samebits.errors import CheckpointError
 from samebits.text.encoder import Encoder
 from samebits.text.masking import Mask, control_pattern
 
@@ -23,8 +23,6 @@ class ChatEncoder:
         return self._encode_rendered(render(template, defaults | mask.inputs, moment, mask.unmask), mask)
 
     def _choose_template(self, has_tools: bool) -> str:
-        if not self._templates:
-            raise InputError("this model has no chat template; use generate to continue plain text")
         name = "tool_use" if has_tools and "tool_use" in self._templates else "default"
         if name not in self._templates:
             raise CheckpointError(f"this model has no default chat template, only {', '.join(sorted(self._templates))}")

@@ -57,8 +57,6 @@ class MistralScheme:
     def encode_chat(self, inputs: dict[str, Any], moment: datetime.datetime) -> list[int]:
         from mistral_common.protocol.instruct.request import ChatCompletionRequest
 
-        if not self.can_chat:
-            raise InputError("this model has no chat template; use generate to continue plain text")
         if others := inputs.keys() - {"messages", "tools"}:
             raise InputError(f"Mistral's tokenizers have no template to take {min(others)} from template_kwargs")
         try:

@@ -62,7 +62,10 @@ class Tokenizer:
         template_kwargs: Mapping[str, Any] | None = None,
     ) -> list[int]:
         """The prompt for the assistant's next turn. Only the template writes control tokens, BOS included."""
-        return self._scheme.encode_chat(template_inputs(messages, tools, template_kwargs), parse_date(date))
+        inputs, moment = template_inputs(messages, tools, template_kwargs), parse_date(date)
+        if not self.can_chat:
+            raise InputError("this model has no chat template; use generate to continue plain text")
+        return self._scheme.encode_chat(inputs, moment)
 
     def split_scored(self, text: str, context: str | None = None, bos: Bos = "auto") -> ScoredText:
         """Splits `context + text` into ids that only condition and ids that are scored.
