@@ -145,7 +145,7 @@ def prefixes(path):
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
-@seeded(60)
+@seeded(80)
 @given(pages=st.integers(2, 24), idle_allowance=st.integers(0, 24), seed=st.integers(0, 1 << 32))
 def test_every_row_sees_exactly_its_ancestors_and_nothing_leaks(name, pages, idle_allowance, seed):
     generator = random.Random(seed)

@@ -39,7 +39,7 @@ def start(model, request):
     return model.generate(prompt, max_tokens=request["max_tokens"], ignore_eos=True, stream=True, **options)
 
 
-@seeded(30)
+@seeded(50)
 @given(requests=st.lists(REQUESTS, min_size=2, max_size=7), settings=SETTINGS, pages=st.integers(5, 12))
 def test_random_schedules(state_kind, requests, settings, pages):
     plain = plain_model(state_kind)

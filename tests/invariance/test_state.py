@@ -2,6 +2,7 @@
 
 import pytest
 from support import (
+    FORMATS,
     SAMPLED,
     Passes,
     assert_idle,
@@ -31,7 +32,7 @@ def assert_plain(plain, output, **options):
 
 
 @pytest.mark.parametrize("size", [2, 5, 9, 17])
-@pytest.mark.parametrize("weights", ["bfloat16", "int8"])
+@pytest.mark.parametrize("weights", FORMATS)
 def test_batches(state_kind, weights, size):
     prompts = [some_ids((5, 1, 40)[index % 3] + index // 3, seed=index) for index in range(size)]
     with load_tiny(state_kind, weights, prefix_cache=False) as model:
