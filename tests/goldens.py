@@ -5,7 +5,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from support import FORMATS, SAMPLED, SMOLLM, load_plain, some_ids, tiny
+from support import CODED_FORMATS, FORMATS, SAMPLED, SMOLLM, load_plain, some_ids, tiny
 from tiny_checkpoints import TINY
 
 from samebits.api.source import tiny_source
@@ -16,6 +16,7 @@ from samebits.numerics.quantize import QUANTIZERS
 FILE = Path(__file__).with_name("golden.json")
 TINY_CASES = [f"tiny {weights} {kv_dtype}" for weights in FORMATS for kv_dtype in KV_DTYPES]
 FAMILY_CASES = [f"{family} {weights} float16" for family in list(TINY)[1:] for weights in ("bfloat16", "int4")]
+CODED_CASES = [f"llama {weights} float16" for weights in CODED_FORMATS]
 SMOLLM_CASES = [f"smollm {weights} float16" for weights in ("bfloat16", *QUANTIZERS)]
 SMOLLM_PROMPT = [504, 6376, 314, 4461, 975, 260, 2388, 429, 260, 2388]
 TINY_PROMPT = some_ids(60)  # its replies cross into a second page
@@ -27,7 +28,7 @@ def recorded():
 
 def load_case(case, **options):
     name, weights, kv_dtype = case.split()
-    source = tiny(name) if name in TINY else SMOLLM
+    source = tiny(name, weights if weights in CODED_FORMATS else "bfloat16") if name in TINY else SMOLLM
     if name == "tiny":
         source = tiny_source()
         tensors = synthetic_tensors(source.program.shapes, dtype="bfloat16" if weights in QUANTIZERS else weights)

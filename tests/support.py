@@ -12,8 +12,9 @@ from tiny_checkpoints import TINY
 
 import samebits
 from samebits.api.source import tiny_source
-from samebits.checkpoints.synthetic import synthetic_tensors
+from samebits.checkpoints.synthetic import synthetic_coded_tensors, synthetic_tensors
 from samebits.models import build_program
+from samebits.numerics.formats import GROUPED_FORMATS
 from samebits.numerics.quantize import QUANTIZERS
 from samebits.tensors import FLOAT_TYPES, ArrayTensor
 
@@ -21,6 +22,7 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Tests that take `family` run on all of TINY, and those that take `state_kind` on one for each way of remembering.
 STATE_KINDS = ["llama", "mistral", "gemma3_text", "mamba", "bamba"]
 FORMATS = [*FLOAT_TYPES, *QUANTIZERS]
+CODED_FORMATS = [name for name in GROUPED_FORMATS if name not in QUANTIZERS]  # these only come from files
 SAMPLED = {
     "temperature": 0.9,
     "top_k": 50,
@@ -42,7 +44,10 @@ def load_plain(model, **options):
 def tiny(family="llama", dtype="bfloat16", edit=None, seed=0, **config):
     """A model in memory, with a tokenizer of bytes. `edit` may change the weights, given as float32 arrays by name."""
     program = build_program({**TINY[family], **config}, ())
-    tensors = synthetic_tensors(program.shapes, seed, dtype)
+    is_coded = dtype in CODED_FORMATS
+    tensors = (
+        synthetic_coded_tensors(program, dtype, seed) if is_coded else synthetic_tensors(program.shapes, seed, dtype)
+    )
     source = dataclasses.replace(tiny_source(), program=program, tensors=tensors)
     if edit:
         arrays = weights_of(source)
@@ -52,7 +57,7 @@ def tiny(family="llama", dtype="bfloat16", edit=None, seed=0, **config):
 
 
 def load_tiny(family="llama", weights="bfloat16", config=None, edit=None, **options):
-    """`weights` is one of FORMATS."""
+    """`weights` is one of FORMATS or CODED_FORMATS."""
     dtype, quantize = ("float32", weights) if weights in QUANTIZERS else (weights, None)
     return load_plain(tiny(family, dtype, edit, **(config or {})), quantize=quantize, **options)
 

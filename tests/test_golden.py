@@ -6,11 +6,21 @@
 import json
 
 import pytest
-from goldens import FAMILY_CASES, FILE, SMOLLM_CASES, TINY_CASES, load_case, measure, measure_chat, recorded
+from goldens import (
+    CODED_CASES,
+    FAMILY_CASES,
+    FILE,
+    SMOLLM_CASES,
+    TINY_CASES,
+    load_case,
+    measure,
+    measure_chat,
+    recorded,
+)
 
 from samebits.backends.choice import cpu_devices
 
-CASES = TINY_CASES + FAMILY_CASES + SMOLLM_CASES
+CASES = TINY_CASES + FAMILY_CASES + CODED_CASES + SMOLLM_CASES
 CHAT = "smollm chat"  # the one case that depends on a real tokenizer and template
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from samebits.api import checks
+from samebits.api.coded import fit_to_codes
 from samebits.checkpoints import Checkpoint, dialects, open_checkpoint
 from samebits.checkpoints.dialects import mamba
 from samebits.checkpoints.synthetic import synthetic_tensors
@@ -39,6 +40,11 @@ class Source:
     tokenizer: Tokenizer
     generation_config: Mapping[str, Any]
     end_ids: frozenset[int]
+
+    def __post_init__(self) -> None:
+        program, tensors = fit_to_codes(self.program, self.tensors)
+        object.__setattr__(self, "program", program)
+        object.__setattr__(self, "tensors", tensors)
 
 
 def open_source(name: str | os.PathLike[str], revision: str | None = None) -> Source:

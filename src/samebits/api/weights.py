@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from blake3 import blake3
 
 from samebits.backends.interface import Backend
 from samebits.checkpoints.dialects import standard_tensors
-from samebits.errors import CheckpointError, InputError
+from samebits.errors import InputError
 from samebits.native.float_mode import standard_floats
 from samebits.program import Program
 from samebits.tensors import CODE_TYPE, FLOAT_TYPES, ArrayTensor, CodedTensor, Tensor, read_whole
@@ -21,19 +22,17 @@ def choose_formats(program: Program, dtypes: Mapping[str, np.dtype], quantize: s
     if quantize:  # four bits in the embedding and the head cost much quality and save little
         quantised = formats.keys() - program.delicate_matrices
         formats |= {name: "int8" if name in program.vocabulary_matrices else quantize for name in quantised}
-        formats |= {name: CODE_TYPE.name for name in quantised if dtypes[name] == CODE_TYPE}
+    formats |= program.coded
     for names in program.products:
-        if len(mixed := {formats[name] for name in names}) > 1:
-            if CODE_TYPE.name in mixed:
-                raise CheckpointError(f"{' and '.join(names[:3])} are used together, but only some are quantised")
+        if len({formats[name] for name in names}) > 1:
             formats.update(dict.fromkeys(names, "float32"))  # one product has one format, and this holds all
     return formats
 
 
 class _Hashing:
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Tensor, kind: str) -> None:
         self._tensor, self.shape, self.dtype = tensor, tensor.shape, tensor.dtype
-        self.hash = blake3(tensor.dtype.name.encode())
+        self.hash = blake3(kind.encode())
 
     def read(self, start: int, stop: int) -> np.ndarray:
         rows = self._tensor.read(start, stop)
@@ -46,13 +45,13 @@ def write_weights(backend: Backend, tensors: Mapping[str, Tensor], threads: int)
 
     @standard_floats()
     def write(name: str) -> tuple[str, str]:
-        tensor = _Hashing(given := tensors[name])
-        if isinstance(given, CodedTensor):
-            scales = read_whole(given.scales)
-            tensor.hash.update(scales.tobytes())
-            backend.write_weight(name, CodedTensor(tensor, ArrayTensor(scales)))
+        if isinstance(given := tensors[name], CodedTensor):
+            tensor, small = _Hashing(given.parts[0], given.format), [read_whole(part) for part in given.parts[1:]]
+            for array in small:
+                tensor.hash.update(array.tobytes())
+            backend.write_weight(name, replace(given, parts=(tensor, *map(ArrayTensor, small))))
         else:
-            backend.write_weight(name, tensor)
+            backend.write_weight(name, tensor := _Hashing(given, given.dtype.name))
         return name, tensor.hash.hexdigest()
 
     largest_first = sorted(tensors, key=lambda name: -math.prod(tensors[name].shape))

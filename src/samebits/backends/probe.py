@@ -14,8 +14,9 @@ import numpy as np
 
 from samebits.backends.interface import KV_DTYPES, Backend, PageTable, Plan, Recurrence, Span
 from samebits.backends.reference import ReferenceBackend
-from samebits.checkpoints.synthetic import synthetic_tensors
+from samebits.checkpoints.synthetic import synthetic_coded_tensors, synthetic_tensors
 from samebits.native.float_mode import standard_floats
+from samebits.numerics.formats import GROUPED_FORMATS
 from samebits.numerics.quantize import QUANTIZERS
 from samebits.program import Program, ProgramBuilder, Rotation
 from samebits.tensors import FLOAT_TYPES
@@ -91,8 +92,12 @@ def probes_for(program: Program) -> list[str]:
 def probe_digests(probe: Probe, backend: Backend) -> list[tuple[str, str]]:
     """(op, digest) in the order of the Program, so the first that differs is the op at fault."""
     format_name, layout = probe.plan.formats["table.weight"], probe.plan.layout
-    dtype = format_name if format_name in FLOAT_TYPES else "bfloat16"
-    for name, tensor in synthetic_tensors(probe.plan.program.shapes, dtype=dtype).items():
+    if format_name in FLOAT_TYPES or format_name in QUANTIZERS:
+        dtype = "bfloat16" if format_name in QUANTIZERS else format_name
+        tensors = synthetic_tensors(probe.plan.program.shapes, dtype=dtype)
+    else:
+        tensors = synthetic_coded_tensors(probe.plan.program, format_name)
+    for name, tensor in tensors.items():
         backend.write_weight(name, tensor)
     names = (*probe.names, "linear", "log_sum_exp", "sampling", "low_rank")
     digests = [hashlib.sha256() for _ in names]
@@ -121,5 +126,5 @@ def reference_digests(*case: str) -> str:
 
 
 if __name__ == "__main__":
-    cases = itertools.product(PROBES, [*FLOAT_TYPES, *QUANTIZERS], KV_DTYPES)
+    cases = itertools.product(PROBES, [*FLOAT_TYPES, *GROUPED_FORMATS], KV_DTYPES)
     print(json.dumps({" ".join(case): reference_digests(*case) for case in cases}, indent=1))

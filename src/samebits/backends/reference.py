@@ -29,11 +29,11 @@ class ReferenceBackend:
         self._rope_tables = {rotation: RopeTable(rotation, program.context) for rotation in rotations}
 
     def write_weight(self, name: str, tensor: Tensor) -> None:
-        values, mode = read_whole(tensor), self.plan.formats.get(name, "float32")
         if isinstance(tensor, CodedTensor):
-            self._weights[name] = reference_ops.from_codes(values, read_whole(tensor.scales))
-        else:
-            self._weights[name] = reference_ops.quantize(values, mode) if mode in QUANTIZERS else values.astype(mode)
+            self._weights[name] = tensor.read_groups(0, tensor.shape[0])
+            return
+        values, mode = read_whole(tensor), self.plan.formats.get(name, "float32")
+        self._weights[name] = reference_ops.quantize(values, mode) if mode in QUANTIZERS else values.astype(mode)
 
     def run(self, spans: Sequence[Span], hidden: bool = False) -> PassResult:
         program, weights = self.plan.program, self._weights

@@ -1,48 +1,32 @@
 """The specification of each op's arithmetic, in NumPy. Slow, and meant to be read beside docs/numerics.md."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from samebits.backends.interface import FLOAT16_LIMIT
 from samebits.numerics import functions
 from samebits.numerics.arrays import ARRAYS
-from samebits.numerics.order import BLOCK, CHAINS, GROUP, PAGE, halving_sum
+from samebits.numerics.order import BLOCK, CHAINS, GROUP, GROUPS_PER_BLOCK, PAGE, halving_sum
 from samebits.numerics.quantize import QUANTIZERS, activation_scale, nearest_code
+from samebits.tensors import Groups, in_pieces
 
 fma = ARRAYS.fma
 Step = tuple[np.ndarray, np.ndarray]  # the new state, and the output
 _OUTPUTS_AT_ONCE = 1 << 14  # keeps temporaries in the processor's cache
 
 
-@dataclass(frozen=True)
-class Quantized:
-    codes: np.ndarray  # int8 [outputs, groups, GROUP]
-    scales: np.ndarray  # float32 [outputs, groups]
-
-
-def in_pieces(x: np.ndarray, size: int) -> np.ndarray:
-    """Splits the last axis into pieces of this size, filling the last piece with zeros."""
-    padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % size)])
-    return padded.reshape(*x.shape[:-1], padded.shape[-1] // size, size)
-
-
-def quantize(weights: np.ndarray, mode: str) -> Quantized:
-    members = np.moveaxis(in_pieces(weights.astype(np.float32), GROUP), -1, 0).copy()
+def quantize(weights: np.ndarray, mode: str, group_size: int = GROUP) -> Groups:
+    """A `group_size` of several groups gives them one scale."""
+    members = np.moveaxis(in_pieces(weights.astype(np.float32), group_size), -1, 0).copy()
     codes, scales = QUANTIZERS[mode](ARRAYS, list(members))
-    return Quantized(np.stack(codes, axis=-1).astype(np.int8), scales)
+    groups = -(-weights.shape[1] // GROUP)
+    grouped = np.stack(codes, axis=-1).astype(np.int8).reshape(len(weights), -1, GROUP)
+    return Groups(mode, grouped[:, :groups], np.repeat(scales, group_size // GROUP, axis=1)[:, :groups])
 
 
-def from_codes(codes: np.ndarray, row_scales: np.ndarray) -> Quantized:
-    groups = in_pieces(codes, GROUP)
-    return Quantized(groups, np.repeat(row_scales.astype(np.float32)[:, None], groups.shape[1], axis=1))
-
-
-def embed(table: np.ndarray | Quantized, tokens: np.ndarray, width: int) -> np.ndarray:
-    if isinstance(table, Quantized):
-        return (table.codes[tokens] * table.scales[tokens, :, None]).reshape(len(tokens), -1)[:, :width]
-    return table[tokens].astype(np.float32)
+def embed(table: np.ndarray | Groups, tokens: np.ndarray, width: int) -> np.ndarray:
+    return table[tokens].values(width) if isinstance(table, Groups) else table[tokens].astype(np.float32)
 
 
 def chain(x: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -53,8 +37,8 @@ def chain(x: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return total
 
 
-def linear(x: np.ndarray, weights: np.ndarray | Quantized) -> np.ndarray:
-    if isinstance(weights, Quantized):
+def linear(x: np.ndarray, weights: np.ndarray | Groups) -> np.ndarray:
+    if isinstance(weights, Groups):
         return _quantized_linear(x, weights)
     total = np.zeros((len(x), len(weights)), np.float32)
     step = max(64, _OUTPUTS_AT_ONCE // max(1, len(x)))
@@ -65,16 +49,19 @@ def linear(x: np.ndarray, weights: np.ndarray | Quantized) -> np.ndarray:
     return total
 
 
-def _quantized_linear(x: np.ndarray, weights: Quantized) -> np.ndarray:
+def _quantized_linear(x: np.ndarray, weights: Groups) -> np.ndarray:
     groups = in_pieces(x, GROUP)
     multipliers, scales = activation_scale(ARRAYS, np.abs(groups).max(axis=-1))
     codes = nearest_code(ARRAYS, groups * multipliers[..., None], -127.0, 127.0).astype(np.int32)
+    sums, weight_codes = codes.sum(axis=-1).astype(np.float32) * scales, weights.multiplied_codes()
     total = np.zeros((len(x), len(weights.codes)), np.float32)
-    for first in range(0, groups.shape[1], BLOCK // GROUP):
+    for first in range(0, groups.shape[1], GROUPS_PER_BLOCK):
         block = np.zeros_like(total)
-        for g in range(first, min(first + BLOCK // GROUP, groups.shape[1])):
-            dots = np.einsum("rk,nk->rn", codes[:, g], weights.codes[:, g].astype(np.int32))
+        for g in range(first, min(first + GROUPS_PER_BLOCK, groups.shape[1])):
+            dots = np.einsum("rk,nk->rn", codes[:, g], weight_codes[:, g])
             block = fma(dots.astype(np.float32), weights.scales[:, g] * scales[:, g, None], block)
+            if weights.offsets is not None:
+                block = fma(weights.offsets[:, g], sums[:, g, None], block)
         total += block
     return total
 
@@ -116,7 +103,7 @@ def route(scores: np.ndarray, chosen: int, normalised: bool) -> np.ndarray:
     return np.where(is_chosen, weights / total[:, None], -1.0)
 
 
-def experts(x: np.ndarray, weights: np.ndarray, networks: Iterable[Sequence[np.ndarray | Quantized]]) -> np.ndarray:
+def experts(x: np.ndarray, weights: np.ndarray, networks: Iterable[Sequence[np.ndarray | Groups]]) -> np.ndarray:
     total = np.zeros_like(x)
     for shares, (gate, up, down) in zip(weights.T, networks, strict=True):
         if len(rows := np.flatnonzero(shares != -1)):

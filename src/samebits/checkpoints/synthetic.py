@@ -12,8 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from samebits.errors import InputError
+from samebits.numerics.formats import GROUPED_FORMATS
 from samebits.numerics.functions import random_bits
-from samebits.tensors import FLOAT_TYPES, Tensor, View
+from samebits.numerics.order import BLOCK, GROUP
+from samebits.program import Program
+from samebits.tensors import FLOAT_TYPES, CodedTensor, Groups, Tensor, View
 
 _VALUES_AT_ONCE = 1 << 15  # keeps the 64-bit temporaries in cache
 _CYCLE = 500_009  # a prime, so that rows seldom repeat
@@ -28,14 +31,47 @@ def synthetic_tensors(
         raise InputError(f"dtype must be one of {', '.join(FLOAT_TYPES)}, not {dtype!r}")
     tensors: dict[str, Tensor] = {}
     for name, shape in shapes.items():
-        key = int.from_bytes(hashlib.sha256(f"{seed}:{name}".encode()).digest()[:8], "little")
         mean = 0.0 if len(shape) > 1 or name.endswith(".bias") else 1.0
         deviation = 1.5 / math.sqrt(shape[-1]) if len(shape) > 1 else 0.1
         if name.endswith(("dt_bias", "dt_proj.bias")):  # small steps, or a recurrence would forget within a token
             mean, deviation = -4.0, 1.0
-        tensor = SyntheticTensor(tuple(shape), FLOAT_TYPES[dtype], key, mean, deviation)
+        tensor = SyntheticTensor(tuple(shape), FLOAT_TYPES[dtype], _key(seed, name), mean, deviation)
         tensors[name] = CyclingTensor(tensor) if cycling else tensor
     return tensors
+
+
+def synthetic_coded_tensors(program: Program, format_name: str, seed: int = 0) -> dict[str, Tensor]:
+    """Every matrix comes quantised, with codes and factors over their whole range."""
+    coded = {name: _coded(program.shapes[name], format_name, _key(seed, name)) for name in program.matrices}
+    return synthetic_tensors(program.shapes, seed) | coded
+
+
+def _key(seed: int, name: str) -> int:
+    return int.from_bytes(hashlib.sha256(f"{seed}:{name}".encode()).digest()[:8], "little")
+
+
+def _coded(shape: tuple[int, ...], format_name: str, key: int) -> CodedTensor:
+    form, (rows, width) = GROUPED_FORMATS[format_name], shape
+
+    def integers(stream: int, lowest: int, count: int, every: int, *more: int) -> np.ndarray:
+        size = (rows, -(-width // every), *more)
+        noise = random_bits(key ^ stream, np.arange(math.prod(size), dtype=np.uint64))
+        return (noise % np.uint64(count)).astype(np.int32).reshape(size) + lowest
+
+    def stored(values: np.ndarray) -> np.ndarray:
+        return values.astype(np.float32).astype(FLOAT_TYPES[form.scale_type]).astype(np.float32)
+
+    codes = integers(0, form.lowest, 1 << form.bits, GROUP, GROUP).astype(np.int8)
+    unit = 5 / math.sqrt(width) / (1 << form.bits) / (64 if form.by_block else 1) / 1000
+    every = BLOCK if form.by_block else GROUP
+    scales = stored(integers(1, 500, 1000, every) * (1 - 2 * integers(2, 0, 2, every)) * unit)
+    offsets = stored(scales * (integers(3, 900, 200, every) * form.highest / -2000)) if form.has_offset else None
+    factors = None
+    if form.has_multipliers:
+        factors = integers(4, -128, 256, GROUP, 2).astype(np.int8)
+    elif form.by_block:  # a group's two are close, so that its weights are centred
+        factors = (integers(4, 0, 61, GROUP, 1) + integers(5, 0, 4, GROUP, 2)).astype(np.int8)
+    return CodedTensor.holding(Groups(format_name, codes, scales, offsets, factors), width)
 
 
 @dataclass(frozen=True)

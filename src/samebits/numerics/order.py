@@ -6,6 +6,7 @@ from samebits.numerics.arithmetic import Lanes
 
 BLOCK = 256  # inputs in one fma chain of a dot product
 GROUP = 32  # quantised values that share a scale
+GROUPS_PER_BLOCK = BLOCK // GROUP
 CHAINS = 64  # strided chains in a norm or a log-sum-exp
 PAGE = 64  # positions in an attention block, and so in a page of keys and values
 

@@ -1,6 +1,6 @@
 """The kinds of op. A buffer holds one float32 row per token; docs/numerics.md gives each op's arithmetic."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 
@@ -221,6 +221,7 @@ class Program:
     aliases: dict[str, str]  # other names for tied weights
     vocabulary: int
     context: int
+    coded: dict[str, str] = field(default_factory=dict)  # the format of each matrix that comes quantised
 
     @property
     def matrices(self) -> list[str]:

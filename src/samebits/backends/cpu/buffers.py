@@ -3,7 +3,7 @@
 import numpy as np
 
 from samebits import system
-from samebits.backends.cpu.formats import PANEL
+from samebits.backends.cpu.floats import PANEL
 from samebits.backends.cpu.records import Buffer
 from samebits.backends.interface import Plan
 from samebits.native.lanes import CACHE_LINE, ceil_div

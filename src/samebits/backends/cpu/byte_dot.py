@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from samebits.native.isa import Isa
 from samebits.native.lanes import in_order
 from samebits.native.values import I8, I16, I32, Value, constant, current_isa, intrinsic, vector
+from samebits.numerics.formats import GroupedFormat
 
 _SDOT = "llvm.aarch64.neon.sdot.v4i32.v16i8"
 
 
-def stored_offset(isa: Isa, bits: int) -> int:
-    """What is added to a weight's signed code in memory: nibbles, and VNNI's first operand, are unsigned."""
-    return 1 << (bits - 1) if bits < 8 or (isa.family == "x86" and isa.byte_dot) else 0
+def stored_offset(isa: Isa, form: GroupedFormat) -> int:
+    """What is added to a weight's code in memory: codes below a byte, and VNNI's first operand, are unsigned."""
+    return -form.lowest if form.bits < 8 or (isa.family == "x86" and isa.byte_dot) else 0
 
 
 def activation_bytes(isa: Isa, bits: int) -> int:
@@ -29,50 +30,45 @@ def stored_activations(codes: Value, bits: int) -> Value:
     return codes.pick(four + i for four in range(0, codes.lanes, 4) for i in (0, 2, 1, 3)).convert("trunc", I16)
 
 
-def layer_count(isa: Isa, bits: int) -> int:
-    return 8 // bits * activation_bytes(isa, bits)
-
-
-def layer_of(words: Value, layer: int, bits: int) -> Value:
-    if bits == 4:
-        return words >> 4 * layer & 0x0F0F0F0F
+def layers_of(words: Value, bits: int) -> list[Value]:
     if activation_bytes(current_isa(), bits) == 2:  # the even bytes, then the odd, each times 256
-        return words.view(I16) & 0xFF00 if layer else words.view(I16) << 8
-    return words
+        return [words.view(I16) << 8, words.view(I16) & 0xFF00]
+    return [words]
 
 
 class ByteDot:
-    """Adds up one group's products in each 32-bit lane."""
+    """Adds up products within one group in each 32-bit lane."""
 
-    def __init__(self, correction: Value, bits: int) -> None:
-        """`correction` points to the term that cancels the weights' stored offset."""
+    def __init__(self, correction: Value | None, bits: int) -> None:
+        """`correction` points to the term that cancels the weights' stored offset, if they have one."""
         self._correction, self._bits = correction, bits
         self._total: Value | None = None
+        self._narrow: list[Value] = []  # a running sum in 16 bits, after each of its terms
 
     def add(self, weights: Value, activations: Value) -> None:
         isa = current_isa()
         activations = activations.broadcast(isa.lanes)
         if isa.byte_dot:
             name = f"llvm.x86.avx512.vpdpbusd.{32 * isa.lanes}" if isa.family == "x86" else _SDOT
-            total = self._start() if self._total is None else self._total
+            total = self._so_far()
             self._total = in_order(intrinsic(name, total.ir.type, total, weights.view(I8), activations.view(I8)))
-            return
-        if self._bits == 4:  # a whole group of nibbles stays within 16 bits: 16 * 15 * 127
-            term = _pair_sums(weights.view(I8), activations.view(I8))
-        elif isa.family == "x86":
-            term = _wide_pair_sums(weights, activations.view(I16))
+        elif activation_bytes(isa, self._bits) == 2:
+            self._total = in_order(self._so_far() + _wide_pair_sums(weights, activations.view(I16)))
         else:
-            term = _widen_pairs(_pair_sums(weights.view(I8), activations.view(I8)))
-        self._total = in_order(term if self._total is None else self._total + term)
+            term = _pair_sums(weights.view(I8), activations.view(I8))
+            self._narrow.append(in_order(self._narrow[-1] + term if self._narrow else term))
+            if len(self._narrow) >= 128 >> self._bits:  # each term is below 2 * 127 * 2^bits
+                self._total, self._narrow = self._so_far() + _widen_pairs(self._narrow[-1]), []
 
     def result(self) -> Value:
-        assert self._total is not None
-        if self._total.element == I16:
-            return _widen_pairs(self._total) + self._start()
+        assert self._total is not None and not self._narrow
         return self._total.signed_shift(8) if activation_bytes(current_isa(), self._bits) == 2 else self._total
 
-    def _start(self) -> Value:
-        return self._correction.load(I32).broadcast(current_isa().lanes)
+    def _so_far(self) -> Value:
+        if self._total is not None:
+            return self._total
+        start = constant(0, I32) if self._correction is None else self._correction.load(I32)
+        return start.broadcast(current_isa().lanes)
 
 
 def _neighbours(x: Value) -> Sequence[Value]:

@@ -4,13 +4,14 @@ import functools
 import math
 from collections.abc import Callable
 
-from samebits.backends.cpu.formats import FORMATS, GROUPS_PER_BLOCK, HALF, PANEL, Format
+from samebits.backends.cpu.floats import HALF, PANEL
+from samebits.backends.cpu.formats import FORMATS, Format
 from samebits.backends.cpu.records import KERNEL, TASK_COUNT, Buffer, live_rows, row_of
 from samebits.backends.cpu.tiles import ReadAhead
 from samebits.native.control import Address, Integer, Module, Record, Variable, cases, loop, repeat, when
 from samebits.native.lanes import CACHE_LINE, ceil_div, fold_lanes, lanes_below, maximum, minimum, where
 from samebits.native.values import F32, I64, POINTER, Value, current_isa
-from samebits.numerics.order import GROUP
+from samebits.numerics.order import GROUP, GROUPS_PER_BLOCK
 
 _SLAB_GROUPS = 4 * GROUPS_PER_BLOCK  # the inputs that a tile covers at a time when several tiles share weights
 _CACHED_INPUT_BYTES = 400_000  # activations that stay in a core's second-level cache while weights stream past
@@ -47,7 +48,7 @@ def _define_tile(module: Module, layout: Format, rows: int) -> Callable[..., Val
     ) -> None:
         """Adds groups `first` to `stop` of one panel to the outputs of `rows` rows."""
         sweep = layout.tile_vectors(rows) // 2 * lanes  # columns of each half that one sweep over a block covers
-        lead = 0 if sweep == HALF else GROUPS_PER_BLOCK * layout.group_bytes  # the first sweep outruns the prefetches
+        lead = 0 if sweep == HALF else layout.bytes_of(GROUPS_PER_BLOCK)  # the first sweep outruns the prefetches
         ahead = ReadAhead(ahead_start + lead, ceil_div(ahead_step, HALF // sweep))
         for group in loop(first, stop, GROUPS_PER_BLOCK):
             block = inputs + group // GROUPS_PER_BLOCK * block_stride
@@ -57,7 +58,7 @@ def _define_tile(module: Module, layout: Format, rows: int) -> Callable[..., Val
             )
             for start in loop(0, HALF, sweep):
                 columns = [start + offset for offset in range(0, sweep, lanes)]
-                grid = layout.multiply(panel + group * layout.group_bytes, block_rows, count, columns, ahead)
+                grid = layout.multiply(panel + layout.bytes_of(group), block_rows, count, columns, ahead)
                 places = [4 * (column + half) for column in columns for half in (0, HALF)]
                 sums = [
                     (outputs + row * output_stride + place, total.value)
@@ -110,7 +111,7 @@ def _define_refine(module: Module, layout: Format, one_row: Callable[..., Value]
             margin.value = margin.value * 0.8 - 0.01
         for index in loop(0, op.panels):
             with when((peaks + 4 * index).load(F32) > peak.value - margin.value):
-                panel = op.weights + index * op.groups * layout.group_bytes
+                panel = op.weights + index * layout.bytes_of(op.groups)
                 inputs = op.inputs + row * row_bytes, live_rows(this_pass, op.selected) * row_bytes
                 one_row(panel, *inputs, outputs + 4 * PANEL * index, 0, 0, op.groups, panel + 1024, CACHE_LINE)
 
@@ -145,14 +146,16 @@ def define_matmul(module: Module, format_name: str) -> None:
         first_tile, stop_tile = (all_tiles * c // tasks.chunks for c in (chunk, chunk + 1))
         first_panel = task % tasks.per_chunk * tasks.panels
         stop_panel = minimum(first_panel + tasks.panels, op.panels)
-        alone, panel_bytes = all_tiles.equals(1), op.groups * layout.group_bytes
+        alone, panel_bytes = all_tiles.equals(1), layout.bytes_of(op.groups)
         slab, step = where(alone, op.groups, _SLAB_GROUPS), ceil_div(CACHE_LINE, stop_tile - first_tile)
         for first in loop(0, op.groups, slab):
             stop = minimum(first + slab, op.groups)
             for index in loop(first_panel, stop_panel):
-                panel, here = op.weights + index * panel_bytes, index * panel_bytes + first * layout.group_bytes
-                next_slab = where(stop < op.groups, first_panel * op.groups + stop, stop_panel * op.groups)
-                following = where(index + 1 < stop_panel, here + panel_bytes, next_slab * layout.group_bytes)
+                panel, here = op.weights + index * panel_bytes, index * panel_bytes + layout.bytes_of(first)
+                next_slab = where(
+                    stop < op.groups, first_panel * panel_bytes + layout.bytes_of(stop), stop_panel * panel_bytes
+                )
+                following = where(index + 1 < stop_panel, here + panel_bytes, next_slab)
                 ahead = Variable(op.weights + where(alone, here + read_ahead, following))
                 for tile in loop(first_tile, stop_tile):
                     row, stop_row = (tasks.rows * t // all_tiles for t in (tile, tile + 1))
@@ -163,4 +166,4 @@ def define_matmul(module: Module, format_name: str) -> None:
                     places = (panel, inputs, tasks.rows * row_bytes, outputs, target.stride)
                     for rows in cases(stop_row - row, tiles):
                         tiles[rows](*places, first, stop, ahead.value, step)
-                    ahead.value += (stop - first) * (layout.group_bytes // CACHE_LINE) * step
+                    ahead.value += layout.bytes_of(stop - first) // CACHE_LINE * step

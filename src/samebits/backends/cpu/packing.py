@@ -1,13 +1,15 @@
 """Kernels that put a matrix into its format's layout, and read it back."""
 
-from samebits.backends.cpu.formats import FORMATS, PANEL, SQUARE_ROW_BYTES, QuantizedFormat
+from samebits.backends.cpu.floats import PANEL, SQUARE_ROW_BYTES
+from samebits.backends.cpu.formats import FORMATS, Format
 from samebits.backends.cpu.matmul import MatMul
 from samebits.backends.cpu.records import KERNEL, TASK_COUNT, row_of, row_record
-from samebits.native.control import Address, Integer, Module, Record, call, cases, loop, when
+from samebits.native.control import Address, Integer, Module, Record, call, cases, loop
 from samebits.native.lanes import ceil_div, load_floats, minimum, transpose
 from samebits.native.values import F32, I64, POINTER, Value
 from samebits.numerics.order import GROUP
-from samebits.tensors import CODE_TYPE, FLOAT_TYPES
+from samebits.numerics.quantize import QUANTIZERS
+from samebits.tensors import FLOAT_TYPES
 
 SQUARE_BYTES = GROUP * SQUARE_ROW_BYTES
 SOURCE_TYPES = list(FLOAT_TYPES.values())
@@ -15,27 +17,25 @@ _GROUPS_PER_TASK = 32
 
 
 class Recode(Record):
-    """Consecutive groups, from one format to another."""
+    """Consecutive groups of a matrix, from one format to another."""
 
     _fields_ = [
         ("source", Address),
-        ("source_group_bytes", Integer),
+        ("source_panel_bytes", Integer),
         ("decode", Address),  # the source format's
         ("target", Address),
-        ("groups", Integer),
+        ("panel_groups", Integer),
+        ("first", Integer),
+        ("stop", Integer),
     ]
 
 
-def define_packing(module: Module, format_name: str) -> None:
-    layout, lanes = FORMATS[format_name], module.isa.lanes
-    encode = module.function(POINTER, POINTER)(layout.encode)
-    decode = module.function(POINTER, POINTER)(layout.decode)
+def _define_encoding(module: Module, layout: Format) -> None:
+    encode, lanes = module.function(POINTER, POINTER)(layout.encode), module.isa.lanes
 
-    @module.function(POINTER, I64, I64, I64, POINTER, POINTER, I64)
-    def pack(
-        source: Value, source_type: Value, panels: Value, groups: Value, target: Value, square: Value, scales: Value
-    ) -> None:
-        """`source` is row-major, in whole panels and groups. It holds codes if there are `scales`, one for a row."""
+    @module.function(POINTER, I64, I64, I64, POINTER, POINTER)
+    def pack(source: Value, source_type: Value, panels: Value, groups: Value, target: Value, square: Value) -> None:
+        """`source` is row-major, in whole panels and groups."""
         for panel in loop(0, panels):
             for group in loop(0, groups):
                 for index in cases(source_type, range(len(SOURCE_TYPES))):
@@ -47,23 +47,29 @@ def define_packing(module: Module, format_name: str) -> None:
                             rows = [load_floats(corner + i * stride, dtype.name, lanes) for i in range(lanes)]
                             for i, line in enumerate(transpose(rows)):
                                 (square + (k + i) * SQUARE_ROW_BYTES + 4 * column).store(line)
-                place = target + (panel * groups + group) * layout.group_bytes
-                with when(scales.equals(0)):
-                    encode(square, place)
-                if isinstance(layout, QuantizedFormat) and format_name == CODE_TYPE.name:
-                    with when(scales > 0):
-                        layout.store_codes(square, scales.as_pointer() + 4 * PANEL * panel, place)
+                encode(square, target + layout.bytes_of(panel * groups + group))
 
     @module.function(*TASK_COUNT)
     def recode_tasks(arguments: Value, this_pass: Value) -> Value:
-        return ceil_div(Recode.at(arguments).groups, _GROUPS_PER_TASK)
+        op = Recode.at(arguments)
+        return ceil_div(op.stop - op.first, _GROUPS_PER_TASK)
 
     @module.function(*KERNEL)
     def recode(arguments: Value, this_pass: Value, task: Value, square: Value) -> None:
         op = Recode.at(arguments)
-        for group in loop(task * _GROUPS_PER_TASK, minimum((task + 1) * _GROUPS_PER_TASK, op.groups)):
-            call(op.decode, op.source + group * op.source_group_bytes, square)
-            encode(square, op.target + group * layout.group_bytes)
+        first = op.first + task * _GROUPS_PER_TASK
+        for group in loop(first, minimum(first + _GROUPS_PER_TASK, op.stop)):
+            call(
+                op.decode, op.source + group // op.panel_groups * op.source_panel_bytes, group % op.panel_groups, square
+            )
+            encode(square, op.target + layout.bytes_of(group))
+
+
+def define_packing(module: Module, format_name: str) -> None:
+    layout = FORMATS[format_name]
+    decode = module.function(POINTER, I64, POINTER)(layout.decode)
+    if format_name in FLOAT_TYPES or format_name in QUANTIZERS:
+        _define_encoding(module, layout)
 
     @module.function(POINTER, I64, I64, POINTER)
     def embed(arguments: Value, index: Value, row: Value, square: Value) -> None:
@@ -71,7 +77,7 @@ def define_packing(module: Module, format_name: str) -> None:
         op = MatMul.at(arguments)
         target = row_of(op.target, row)
         for group in loop(0, op.groups):
-            decode(op.weights + (index // PANEL * op.groups + group) * layout.group_bytes, square)
+            decode(op.weights + index // PANEL * layout.bytes_of(op.groups), group, square)
             for k in loop(0, GROUP):
                 (target + 4 * (group * GROUP + k)).store((square + k * SQUARE_ROW_BYTES + index % PANEL * 4).load(F32))
 

@@ -6,7 +6,9 @@ from collections.abc import Container, Iterator
 import numpy as np
 
 from samebits import system
-from samebits.backends.cpu.formats import FORMATS, PANEL
+from samebits.backends.cpu.floats import PANEL
+from samebits.backends.cpu.formats import FORMATS
+from samebits.backends.cpu.grouped import GroupedLayout
 from samebits.backends.cpu.packing import SOURCE_TYPES, SQUARE_BYTES, Recode, define_packing
 from samebits.backends.cpu.records import Stage
 from samebits.backends.cpu.workers import Workers
@@ -31,7 +33,7 @@ def packed_bytes(plan: Plan, name: str) -> int:
     if name not in plan.formats:
         return ceil_div(4 * math.prod(shape), CACHE_LINE) * CACHE_LINE
     panels, groups = panels_and_groups(shape)
-    return panels * groups * FORMATS[plan.formats[name]].group_bytes
+    return panels * FORMATS[plan.formats[name]].bytes_of(groups)
 
 
 def weight_bytes(plan: Plan, without: Container[str] = ()) -> int:
@@ -67,13 +69,8 @@ class PackedWeights:
         panels, groups = panels_and_groups(self._plan.program.shapes[name])
         source, target = self._parent.address(original), self.address(name)
         for first in range(0, panels * groups, _COPY_GROUPS):
-            piece = Recode(
-                source=source + first * FORMATS[old].group_bytes,
-                source_group_bytes=FORMATS[old].group_bytes,
-                decode=decode,
-                target=target + first * FORMATS[new].group_bytes,
-                groups=min(_COPY_GROUPS, panels * groups - first),
-            )
+            stop = min(first + _COPY_GROUPS, panels * groups)
+            piece = Recode(source, FORMATS[old].bytes_of(groups), decode, target, groups, first, stop)
             stage = Stage(library.address("recode"), library.address("recode_tasks"), piece.address)
             workers.run(stage.address, 1, 0)
             yield
@@ -84,17 +81,20 @@ class PackedWeights:
             values = read_whole(tensor).reshape(outputs, -1).T.ravel()
             self._memory[self._offsets[name] :][: 4 * len(values)].view(np.float32)[:] = values
             return
-        format_name, (_, groups) = self._plan.formats[name], panels_and_groups(tensor.shape)
-        pack = load_library(define_packing, self._isa, format_name).function("pack", 7)
-        square, scales = np.empty(SQUARE_BYTES, np.uint8), None
-        if isinstance(tensor, CodedTensor):
-            scales = np.pad(read_whole(tensor.scales).astype(np.float32), (0, PANEL))
+        format_name, (panels, groups) = self._plan.formats[name], panels_and_groups(tensor.shape)
+        layout, square = FORMATS[format_name], np.empty(SQUARE_BYTES, np.uint8)
+        memory = self._memory[self._offsets[name] :][: packed_bytes(self._plan, name)].reshape(panels, -1)
         step = max(1, _READ_BYTES // (PANEL * groups * GROUP * tensor.dtype.itemsize)) * PANEL
+        pack = None
         for first in range(0, outputs, step):
-            rows = tensor.read(first, min(first + step, outputs))
-            rows, scales_at = (rows, 0) if scales is None else (rows.astype(np.float32), scales[first:].ctypes.data)
+            stop, target = min(first + step, outputs), memory[first // PANEL : (first + step) // PANEL]
+            if isinstance(tensor, CodedTensor):
+                assert isinstance(layout, GroupedLayout)
+                layout.arrange(tensor.read_groups(first, stop), self._isa, target)
+                continue
+            rows = tensor.read(first, stop)
             if len(rows) % PANEL or rows.shape[1] % GROUP:
                 rows = np.pad(rows, [(0, -len(rows) % PANEL), (0, -rows.shape[1] % GROUP)])
-            target = self.address(name) + first // PANEL * groups * FORMATS[format_name].group_bytes
-            source = rows.ctypes.data, SOURCE_TYPES.index(rows.dtype), len(rows) // PANEL, groups
-            pack(*source, target, square.ctypes.data, scales_at)
+            pack = pack or load_library(define_packing, self._isa, format_name).function("pack", 6)
+            source = rows.ctypes.data, SOURCE_TYPES.index(rows.dtype), len(target), groups
+            pack(*source, target.ctypes.data, square.ctypes.data)

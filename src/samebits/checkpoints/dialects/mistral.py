@@ -4,11 +4,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from samebits.checkpoints.views import Rows, Unpaired
 from samebits.errors import CheckpointError
 from samebits.models.config import Config
+from samebits.numerics.order import GROUP
 from samebits.program import Program, ops
-from samebits.tensors import CODE_TYPE, FLOAT_TYPES, CodedTensor, Tensor
+from samebits.tensors import CODE_TYPE, FLOAT_TYPES, CodedTensor, Groups, Tensor, in_pieces
 
 _KEYS = {
     "dim": "hidden_size",
@@ -91,10 +94,15 @@ def rearrange(tensors: Mapping[str, Tensor], program: Program) -> dict[str, Tens
             found[name] = tensor
     for name, codes in list(found.items()):
         if codes.dtype == CODE_TYPE and (scales := found.pop(name.removesuffix("weight") + "scales", None)):
-            if scales.dtype != FLOAT_TYPES["bfloat16"] or scales.shape != codes.shape[:1]:
+            if scales.dtype != FLOAT_TYPES["bfloat16"] or scales.shape != codes.shape[:-1] or not scales.shape:
                 raise CheckpointError(f"the scales of {name} must be one bfloat16 for each row")
-            found[name] = CodedTensor(codes, scales)
+            found[name] = CodedTensor("int8", codes.shape[-1], (codes, scales), _with_row_scales)
     return found
+
+
+def _with_row_scales(codes: np.ndarray, scales: np.ndarray) -> Groups:
+    groups = in_pieces(codes, GROUP)
+    return Groups("int8", groups, np.repeat(scales.astype(np.float32)[:, None], groups.shape[1], axis=1))
 
 
 def _split(name: str, tensor: Tensor, parts: str, program: Program, state: ops.KeyValueState) -> dict[str, Tensor]:
