@@ -1,5 +1,7 @@
 """Imports nothing beyond pytest and the package, so that the golden tests run on bare machines."""
 
+import os
+
 import pytest
 
 pytest.register_assert_rewrite("support")
@@ -8,7 +10,13 @@ from support import STATE_KINDS, load_tiny  # noqa: E402
 from tiny_checkpoints import TINY  # noqa: E402
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run tests/gpu on a GPU, and not in Triton's interpreter")
+
+
 def pytest_configure(config):
+    if not config.getoption("gpu"):
+        os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
     # A path that fell back would give the right bits without being tested.
     config.addinivalue_line("filterwarnings", "error:.*failed its self-check")
 

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from samebits.errors import CheckpointError, InputError, MemoryLimitError, NonFiniteError, SamebitsError
+from samebits.errors import CheckpointError, DeviceError, InputError, MemoryLimitError, NonFiniteError, SamebitsError
 
 if TYPE_CHECKING:
     from samebits.api.cursor import Cursor
@@ -18,6 +18,7 @@ __version__ = "0.1.0"
 __all__ = [
     "CheckpointError",
     "Cursor",
+    "DeviceError",
     "Draft",
     "Drafter",
     "InputError",

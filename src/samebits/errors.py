@@ -21,3 +21,11 @@ class MemoryLimitError(SamebitsError):
 
 class NonFiniteError(SamebitsError):
     """The model computed an infinite or NaN logit."""
+
+
+class DeviceError(SamebitsError):
+    """The GPU is missing, or cannot be trusted to give the right bits."""
+
+
+def describe_size(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 999.5e6 else f"{size / 1e6:,.3g} MB"

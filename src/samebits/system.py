@@ -38,6 +38,11 @@ def available_memory() -> int:
     return max(min([psutil.virtual_memory().available, *_memory_headrooms()]), 0)
 
 
+def has_gpu_driver() -> bool:
+    """NVIDIA's, AMD's, or Windows' as Linux sees it. Triton runs only on Linux."""
+    return any((_ROOT / "dev" / name).exists() for name in ("nvidiactl", "kfd", "dxg"))
+
+
 def peak_memory() -> int:
     """The most bytes that this process has had resident."""
     if sys.platform == "win32":

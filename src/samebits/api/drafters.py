@@ -9,7 +9,7 @@ from typing import Any
 from samebits.api import memory
 from samebits.api.model import Model
 from samebits.api.source import Source
-from samebits.backends.cpu.weights import weight_bytes
+from samebits.backends.choice import Home
 from samebits.backends.cpu.workers import Workers
 from samebits.backends.interface import Backend, Plan
 from samebits.drafting.costs import Economy
@@ -23,7 +23,7 @@ from samebits.drafting.memory import SeparateMemory, TargetMemory
 from samebits.drafting.model import MAX_ROWS, ModelDrafter
 from samebits.drafting.odds import Odds
 from samebits.drafting.speculation import Speculation
-from samebits.errors import CheckpointError, InputError, MemoryLimitError
+from samebits.errors import CheckpointError, InputError, MemoryLimitError, describe_size
 from samebits.state import StateStore
 from samebits.text import Tokenizer
 
@@ -69,7 +69,7 @@ class DraftPlan:
     _copy: Plan | None = None
     _pages: tuple[int, int] = (0, 0)  # of a separate model
 
-    def reserve(self, plan: Plan, spare: int, max_batch: int, device: str) -> None:
+    def reserve(self, plan: Plan, spare: int, max_batch: int, home: Home) -> None:
         if isinstance(self.draft, Model) or self.draft is ITSELF:
             theirs = plan if self.draft is ITSELF else self.draft.runtime.backend.plan
             theirs_needs, ours_needs = (each.layout.bytes_for(64) for each in (theirs, plan))
@@ -78,11 +78,11 @@ class DraftPlan:
             self.bytes = theirs.layout.bytes_for(self._pages[0])
         elif isinstance(self.draft, str) and self.draft in ("auto", "self"):
             copy = copy_plan(plan)
-            size = weight_bytes(copy, without=plan.program.shapes)
-            pays = device != "reference" and size <= min(_WORTHWHILE_SHARE * weight_bytes(plan), spare // 3)
+            size = home.weight_bytes(copy, without=plan.program.shapes)
+            pays = home.name != "reference" and size <= min(_WORTHWHILE_SHARE * home.weight_bytes(plan), spare // 3)
             if self.draft == "self" and size > spare:
                 raise MemoryLimitError(
-                    f'draft="self" needs {memory.describe(size)}, but the model leaves {memory.describe(spare)}'
+                    f'draft="self" needs {describe_size(size)}, but the model leaves {describe_size(spare)}'
                 )
             if self.draft == "self" or pays:
                 self._copy, self.bytes = copy, size

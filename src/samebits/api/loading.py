@@ -12,7 +12,7 @@ from samebits.api.model import Model
 from samebits.api.runtime import Runtime
 from samebits.api.source import Source, open_source
 from samebits.api.weights import choose_formats, write_weights
-from samebits.backends.choice import devices, open_backend
+from samebits.backends.choice import choose_home, devices, open_backend
 from samebits.backends.cpu.workers import Workers
 from samebits.backends.interface import KV_DTYPES, Plan
 from samebits.checkpoints.adapters import open_adapter
@@ -86,7 +86,8 @@ def load(
         raise CheckpointError(f'{source.name} is already int8: load the unquantised model with quantize="int4"')
     adapter = {} if lora is None else open_adapter(lora, source.program)
     plan = Plan(source.program, choose_formats(source.program, dtypes, quantize), kv_dtype)
-    spare = memory.spare_memory(plan, dtypes, source.name)
+    home = choose_home(plan, device, compile, cache_bytes)
+    spare = memory.spare_memory(plan, dtypes, source.name, home)
     with contextlib.ExitStack() as stack:
         if draft_is_named and draft == model:
             draft = drafters.ITSELF
@@ -95,14 +96,14 @@ def load(
             drafters.require_same_vocabulary(second.name, second.tokenizer, source)
             shared: dict[str, Any] = {"kv_dtype": kv_dtype, "device": device, "threads": threads, "compile": compile}
             draft = stack.enter_context(load(second, quantize="int8", generation_config=False, draft=None, **shared))
-            spare = memory.spare_memory(plan, dtypes, source.name)
+            spare = memory.spare_memory(plan, dtypes, source.name, home)
         elif isinstance(draft, Model):
             drafters.require_same_vocabulary(draft.name, draft.runtime.tokenizer, source)
         drafting = drafters.DraftPlan(draft, draft_tokens, prefix_cache)
-        drafting.reserve(plan, spare - (cache_bytes or 0), max_batch, device)
+        drafting.reserve(plan, spare - (cache_bytes or 0), max_batch, home)
         pages = memory.page_budget(plan, spare - drafting.bytes, cache_bytes, max_batch)
         limits, workers = Limits(chunk_size, max_batch, *pages, cache, prefix_cache), Workers(threads)
-        backend = open_backend(plan, device, workers, limits.max_rows, limits.pages, compile)
+        backend = open_backend(plan, home, workers, limits.max_rows, limits.pages, compile)
         speculate = drafting.open(backend, workers)
     digests = write_weights(backend, tensors | adapted(tensors, adapter, backend), threads)
     engine = Engine(lambda: Scheduler(backend, limits, speculate), workers.close)

@@ -7,21 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from samebits import system
 from samebits.api import checks
 from samebits.api.weights import choose_formats
-from samebits.backends.cpu.weights import weight_bytes
+from samebits.backends.choice import Home
 from samebits.backends.interface import Plan
 from samebits.backends.layout import FEWEST_PAGES
-from samebits.errors import InputError, MemoryLimitError
+from samebits.errors import InputError, MemoryLimitError, describe_size
 from samebits.numerics.quantize import QUANTIZERS
 
-_WORKING_BYTES = 200 << 20  # activations, logits and loading
 _IDLE_BYTES = 512 << 20  # of prefixes kept by default
-
-
-def describe(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 999.5e6 else f"{size / 1e6:,.3g} MB"
 
 
 def read_size(name: str, value: Any) -> int:
@@ -35,19 +29,22 @@ def read_size(name: str, value: Any) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
-def spare_memory(plan: Plan, dtypes: Mapping[str, np.dtype], name: str) -> int:
+def spare_memory(plan: Plan, dtypes: Mapping[str, np.dtype], name: str, home: Home) -> int:
     """What is left once the model is loaded."""
-    available = system.available_memory()
+    available = home.available_memory()
 
     def needed(plan: Plan) -> int:
-        return weight_bytes(plan) + plan.layout.bytes_for(FEWEST_PAGES) + _WORKING_BYTES
+        return home.weight_bytes(plan) + plan.layout.bytes_for(FEWEST_PAGES) + home.working_bytes
 
     if needed(plan) <= available:
-        return available - weight_bytes(plan) - _WORKING_BYTES
+        return available - home.weight_bytes(plan) - home.working_bytes
     sizes = {mode: needed(replace(plan, formats=choose_formats(plan.program, dtypes, mode))) for mode in QUANTIZERS}
-    fitting = [f'quantize="{mode}" would fit, at {describe(size)}' for mode, size in sizes.items() if size <= available]
-    advice = fitting[0] if fitting else f"even int4 needs {describe(sizes['int4'])}"
-    raise MemoryLimitError(f"{name} needs {describe(needed(plan))}, but {describe(available)} is available; {advice}")
+    fitting = [
+        f'quantize="{mode}" would fit, at {describe_size(size)}' for mode, size in sizes.items() if size <= available
+    ]
+    advice = fitting[0] if fitting else f"even int4 needs {describe_size(sizes['int4'])}"
+    room = f"{describe_size(available)} is available" + (f" on the {home.gpu.name}" if home.gpu else "")
+    raise MemoryLimitError(f"{name} needs {describe_size(needed(plan))}, but {room}; {advice}")
 
 
 def page_budget(plan: Plan, spare: int, cache_memory: int | None, max_batch: int) -> tuple[int, int]:
@@ -61,6 +58,8 @@ def page_budget(plan: Plan, spare: int, cache_memory: int | None, max_batch: int
     if cache_memory < (least := layout.bytes_for(FEWEST_PAGES)):
         raise MemoryLimitError(f"cache_memory is {cache_memory:,} bytes; this model needs {least:,}")
     if cache_memory > spare:
-        raise MemoryLimitError(f"cache_memory is {describe(cache_memory)}, but the model leaves {describe(spare)}")
+        raise MemoryLimitError(
+            f"cache_memory is {describe_size(cache_memory)}, but the model leaves {describe_size(spare)}"
+        )
     pages = layout.pages_in(cache_memory)
     return pages, pages

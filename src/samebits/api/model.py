@@ -11,12 +11,11 @@ from samebits import system
 from samebits.api import checks, generating, scoring, weights
 from samebits.api.cursor import Cursor
 from samebits.api.lora import adapted
-from samebits.api.memory import describe
 from samebits.api.runtime import Runtime
 from samebits.backends.interface import PassResult
 from samebits.checkpoints.adapters import open_adapter
 from samebits.engine.jobs import ReadJob
-from samebits.errors import InputError, MemoryLimitError, SamebitsError
+from samebits.errors import InputError, MemoryLimitError, SamebitsError, describe_size
 from samebits.native.float_mode import standard_floats
 
 
@@ -151,7 +150,9 @@ class Model:
         runtime.require_fit("ids", tokens)
         size, available = 4 * len(tokens) * int(np.prod(row_shape)), system.available_memory()
         if size > available:
-            raise MemoryLimitError(f"the result would take {describe(size)}, but {describe(available)} is available")
+            raise MemoryLimitError(
+                f"the result would take {describe_size(size)}, but {describe_size(available)} is available"
+            )
         found = np.empty((*row_shape[:-1], len(tokens), row_shape[-1]), np.float32)
 
         def read(result: PassResult, row: int, position: int) -> None:

@@ -1,11 +1,36 @@
 """From a device's name to a backend that has proved itself."""
 
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+from samebits import system
 from samebits.backends.cpu.backend import CpuBackend
+from samebits.backends.cpu.weights import weight_bytes
 from samebits.backends.cpu.workers import Workers
 from samebits.backends.interface import Backend, Plan
 from samebits.backends.reference import ReferenceBackend
 from samebits.backends.self_check import proven_isa
+from samebits.errors import DeviceError, SamebitsError
 from samebits.native.isa import available_isas
+
+_USUAL_TEXT = 8192  # tokens that a GPU must have room for, to be chosen unasked
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where a model is to live."""
+
+    name: str
+    available_memory: Callable[[], int]
+    weight_bytes: Callable[..., int] = weight_bytes
+    working_bytes: int = 200 << 20  # activations, logits and loading
+    gpu: Any = None
+
+
+CPU = Home("cpu", system.available_memory)
 
 
 def cpu_devices() -> list[str]:
@@ -14,10 +39,74 @@ def cpu_devices() -> list[str]:
 
 
 def devices() -> list[str]:
-    return ["auto", "cpu", *cpu_devices(), "reference"]
+    return ["auto", "cpu", *cpu_devices(), "cuda", "reference"]
 
 
-def open_backend(plan: Plan, device: str, workers: Workers, max_rows: int, pages: int, compile: bool) -> Backend:
-    first = cpu_devices().index(device) if device.startswith("cpu:") else 0
-    isa = None if device == "reference" else proven_isa(plan, available_isas()[first:])
+def _has_gpu_extra() -> bool:
+    return all(map(find_spec, ("torch", "triton")))
+
+
+def may_have_gpu() -> bool:
+    """Imports nothing, since PyTorch takes seconds."""
+    return system.has_gpu_driver() and _has_gpu_extra()
+
+
+def choose_home(plan: Plan, device: str, compile: bool, cache_memory: int | None) -> Home:
+    if device == "cuda":
+        if not _has_gpu_extra():
+            raise DeviceError('device "cuda" needs PyTorch and Triton: install samebits with its gpu extra')
+        if home := _proven_gpu(plan, compile, None):
+            return home
+        raise DeviceError('device "cuda" was asked for, but PyTorch finds no GPU')
+    if device == "auto" and may_have_gpu():
+        state = cache_memory or plan.layout.bytes_for(
+            plan.layout.pages_for_text(min(plan.program.context, _USUAL_TEXT))
+        )
+        try:
+            if home := _proven_gpu(plan, compile, state):
+                return home
+        except SamebitsError as error:
+            warnings.warn(f"{error}; using the CPU", stacklevel=3)
+    return Home(device, system.available_memory)
+
+
+def home_of(backend: Backend) -> Home:
+    return _gpu_home(gpu) if (gpu := getattr(backend, "device", None)) else CPU
+
+
+def _gpu_home(gpu: Any) -> Home:
+    from samebits.backends.gpu import weights
+
+    return Home("cuda", gpu.available_memory, weights.weight_bytes, 1 << 30, gpu)
+
+
+def _proven_gpu(plan: Plan, compile: bool, state_bytes: int | None) -> Home | None:
+    """Given `state_bytes`, only if there is room for them beside the model."""
+    try:
+        from samebits.backends.gpu import device, self_check
+
+        if not (gpu := device.current_device()):
+            return None
+        home = _gpu_home(gpu)
+        if (
+            state_bytes is not None
+            and home.weight_bytes(plan) + home.working_bytes + state_bytes > gpu.available_memory()
+        ):
+            return None
+        self_check.prove(plan, gpu, compile)
+        return home
+    except SamebitsError:
+        raise
+    except Exception as error:  # drivers and compilers fail in many ways
+        cause = next(reversed(str(error).strip().splitlines()), type(error).__name__)
+        raise DeviceError(f"the GPU cannot run samebits' kernels: {cause}") from error
+
+
+def open_backend(plan: Plan, home: Home, workers: Workers, max_rows: int, pages: int, compile: bool) -> Backend:
+    if home.gpu:
+        from samebits.backends.gpu.backend import GpuBackend
+
+        return GpuBackend(plan, home.gpu, max_rows, pages, compile)
+    first = cpu_devices().index(home.name) if home.name.startswith("cpu:") else 0
+    isa = None if home.name == "reference" else proven_isa(plan, available_isas()[first:])
     return CpuBackend(plan, isa, workers, max_rows, pages, compile) if isa else ReferenceBackend(plan)

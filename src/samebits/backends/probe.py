@@ -64,7 +64,18 @@ def _other_ops(b: ProgramBuilder, tap: _Tap) -> str:
     return tap("experts", b.experts(x, "router", modules, 40, 2, False, "mixture"))
 
 
-PROBES = {"common": _common_ops, "other": _other_ops}
+def _fused_ops(b: ProgramBuilder, tap: _Tap) -> str:
+    """A layer with no taps between the ops that a GPU joins."""
+    x, rotation = tap("embed", b.embed("table.weight", _WIDTH, "x")), Rotation(tuple(1 / (1 + i) for i in range(32)))
+    q, k, v = b.linear(b.rms_norm(x, "gain", 1e-5, "normed"), q=("q", 128), k=("k", 64), v=("v", 64))
+    b.rope(q, rotation, 64)
+    b.rope(k, rotation, 64)
+    b.add(x, *b.linear(b.attention(q, k, v, 64, 0.125, "attended"), update=("o", _WIDTH)))
+    return tap("a layer of attention", x)
+
+
+FUSED = "fused"
+PROBES = {"common": _common_ops, "other": _other_ops, FUSED: _fused_ops}
 
 
 def make_probe(name: str, format_name: str, kv_dtype: str) -> Probe:
@@ -86,7 +97,9 @@ def probes_for(program: Program) -> list[str]:
         parts = (*program.ops, *program.states)
         return {(type(p), f.name, getattr(p, f.name) == f.default) for p in parts for f in dataclasses.fields(p)}
 
-    return ["common"] if features(program) <= features(make_probe("common", "", "").plan.program) else list(PROBES)
+    return (
+        ["common"] if features(program) <= features(make_probe("common", "", "").plan.program) else ["common", "other"]
+    )
 
 
 def probe_digests(probe: Probe, backend: Backend) -> list[tuple[str, str]]:

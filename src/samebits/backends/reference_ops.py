@@ -29,9 +29,9 @@ def embed(table: np.ndarray | Groups, tokens: np.ndarray, width: int) -> np.ndar
     return table[tokens].values(width) if isinstance(table, Groups) else table[tokens].astype(np.float32)
 
 
-def chain(x: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """x @ columns over the last two axes, each output one ascending fma chain from zero."""
-    total = np.zeros(1, np.float32)
+def chain(x: np.ndarray, columns: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+    """x @ columns over the last two axes, each output one ascending fma chain from zero, or from `start`."""
+    total = np.zeros(1, np.float32) if start is None else start
     for k in range(x.shape[-1]):
         total = fma(x[..., k, None], columns[..., None, k, :], total)
     return total

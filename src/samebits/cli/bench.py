@@ -35,9 +35,9 @@ def bench(
     """Measure speed and memory, against this machine's read bandwidth."""
     from samebits import system
     from samebits.api.source import synthetic_source
-    from samebits.backends.cpu.bandwidth import read_bandwidth
+    from samebits.backends.choice import home_of
     from samebits.checkpoints.json_file import read_json_object
-    from samebits.tools.bench import Bench, Workload
+    from samebits.tools.bench import Bench, Workload, read_bandwidth
     from samebits.tools.draft_bench import measure_drafts
 
     workload = Workload(prompt_tokens, context, max_tokens, batch, runs)
@@ -46,8 +46,9 @@ def bench(
     source = synthetic_source(str(synthetic), read_json_object(synthetic), cycling=True) if synthetic else name
     # Nothing can draft for random weights.
     with load(source, loading, engine, max_batch=batch, draft=None if synthetic else "auto") as model:
-        threads, timer = model.runtime.threads, Bench(model, workload)
+        threads, timer, home = model.runtime.threads, Bench(model, workload), home_of(model.runtime.backend)
         setting = {**results.identity(model), "cpu": system.cpu_name(), "device": model.device, "threads": threads}
+        setting["gpu"] = home.gpu and home.gpu.name
         if profile:
             terminal.progress("Tracing")
             profile.write_text(json.dumps(timer.trace()), encoding="utf-8")
@@ -57,13 +58,13 @@ def bench(
             drafted = measure_drafts(model, max_tokens, lambda reply: terminal.progress(f"Timing drafts: {reply}"))
     peak = system.peak_memory()
     terminal.progress("Measuring read bandwidth")
-    bandwidth = read_bandwidth(threads)  # last, so that its buffer is not counted as peak memory
+    bandwidth = read_bandwidth(home, threads)  # last, so that its buffer is not counted as peak memory
     if as_json:
         figures = dataclasses.asdict(workload) | dataclasses.asdict(speeds)
         figures["drafts"] = dataclasses.asdict(drafted) if drafted else None
         terminal.write_json(setting | figures | {"peak_memory_bytes": peak, "machine_bytes_per_second": bandwidth})
         return
-    terminal.write("{model} on {cpu}, {device}, threads: {threads}\n".format(**setting))
+    terminal.write("{model} on {}, {device}, threads: {threads}\n".format(setting["gpu"] or setting["cpu"], **setting))
     memory = ["peak memory", f"{peak / 1e6:,.0f}", "MB", f"weights: {speeds.weight_bytes / 1e6:,.0f} MB"]
     rows = [*_plain_rows(workload, speeds, bandwidth), *(_draft_rows(drafted) if drafted else []), memory]
     terminal.write_table(rows, right_aligned=(1,))

@@ -16,6 +16,7 @@ class ArrayArithmetic:
         result = total.astype(np.float32)
         # Rounding twice can only go wrong on a tie, whose bit pattern differs among the denormals.
         doubtful = (self.bits(total) & _BELOW_FLOAT32 == 1 << 28) | (np.abs(result) <= _SMALLEST_NORMAL)
+        doubtful &= total != 0  # which is exact, and common in padding
         if doubtful.any():
             at = np.nonzero(doubtful)
             result[at] = fma_in_float64(self, *(np.broadcast_to(x, result.shape)[at] for x in (a, b, c)))

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from samebits.api.model import Model
+from samebits.backends.choice import CPU, Home, home_of
+from samebits.backends.cpu import bandwidth
 from samebits.backends.cpu.backend import CpuBackend
-from samebits.backends.cpu.weights import packed_bytes, weight_bytes
-from samebits.backends.interface import Plan
+from samebits.backends.interface import Backend, Plan
 from samebits.errors import InputError
 from samebits.program import ops
 
@@ -34,16 +35,16 @@ class Speeds:
     weight_bytes: int
 
 
-def bytes_per_pass(plan: Plan, workload: Workload) -> float:
+def bytes_per_pass(plan: Plan, workload: Workload, home: Home = CPU) -> float:
     """What a decoding pass must read on average: the weights that it uses once, and each request's state."""
     program = plan.program
     multiplied = {name for names in program.products for name in names}
     only_looked_up = {op.table for op in program.ops if isinstance(op, ops.Embed)} - multiplied
-    weights: float = weight_bytes(plan, without=only_looked_up)
+    weights: float = home.weight_bytes(plan, without=only_looked_up)
     for op in program.ops:
         if isinstance(op, ops.Experts):
             unused = (1 - op.chosen / len(op.downs)) ** workload.batch  # if routing is even
-            weights -= unused * sum(packed_bytes(plan, name) for name in (*op.gates_and_ups, *op.downs))
+            weights -= unused * home.weight_bytes(plan, without=program.shapes.keys() - {*op.gates_and_ups, *op.downs})
     return weights + workload.batch * plan.layout.bytes_read(workload.context + workload.max_tokens / 2)
 
 
@@ -57,13 +58,38 @@ def without_drafts(model: Model) -> Iterator[None]:
         scheduler.drafting = True
 
 
+def read_bandwidth(home: Home, threads: int) -> float:
+    if not home.gpu:
+        return bandwidth.read_bandwidth(threads)
+    from samebits.backends.gpu import measuring
+
+    return measuring.read_bandwidth(home.gpu)
+
+
+@contextlib.contextmanager
+def _tracing(backend: Backend, spans: list[tuple[str, int, int, int]]) -> Iterator[None]:
+    if isinstance(backend, CpuBackend):
+        backend.trace = spans
+        try:
+            yield
+        finally:
+            backend.trace = None
+    elif home_of(backend).gpu:
+        from samebits.backends.gpu import measuring
+
+        with measuring.tracing(spans):
+            yield
+    else:
+        raise InputError(f"only CPU devices and GPUs can be profiled, not {backend.name}")
+
+
 class Bench:
     def __init__(self, model: Model, workload: Workload) -> None:
         longest = max(workload.prompt_tokens + 1, workload.context + workload.max_tokens)
         if longest > model.context_length:
             raise InputError(f"the benchmark needs {longest:,} tokens, but the context is {model.context_length:,}")
         self._model, self._workload, self._random = model, workload, random.Random(0)
-        self._prompts_made = 0
+        self._home, self._prompts_made = home_of(model.runtime.backend), 0
 
     def measure(self, on_run: Callable[[int], None] = lambda run: None) -> Speeds:
         workload, plan = self._workload, self._model.runtime.backend.plan
@@ -78,27 +104,21 @@ class Bench:
             prefill_tokens_per_second=workload.prompt_tokens / first_token,
             first_token_seconds=first_token,
             decode_tokens_per_second=rate,
-            decode_bytes_per_second=rate / workload.batch * bytes_per_pass(plan, workload),
-            weight_bytes=weight_bytes(plan),
+            decode_bytes_per_second=rate / workload.batch * bytes_per_pass(plan, workload, self._home),
+            weight_bytes=self._home.weight_bytes(plan),
         )
 
     def trace(self) -> dict[str, Any]:
         """One run in Chrome's trace format. Tracing launches ops one by one, so it is no run to take speeds from."""
-        backend = self._model.runtime.backend
-        if not isinstance(backend, CpuBackend):
-            raise InputError(f"only CPU devices can be profiled, not {backend.name}")
         self._time_prefill()
         spans: list[tuple[str, int, int, int]] = []
-        backend.trace = spans
-        try:
+        with _tracing(self._model.runtime.backend, spans):
             self._time_prefill()
             self._decode_rate()
-        finally:
-            backend.trace = None
         origin = spans[0][2]
         events = [
             {"name": op, "ph": "X", "ts": (start - origin) / 1e3, "dur": (end - start) / 1e3, "pid": 0, "tid": 0}
-            | {"args": {"rows": rows}}
+            | ({"args": {"rows": rows}} if rows else {})
             for op, rows, start, end in spans
         ]
         return {"traceEvents": events}

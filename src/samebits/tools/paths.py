@@ -9,7 +9,7 @@ from samebits.api.drafters import NAMES
 from samebits.api.model import Model
 from samebits.api.results import Output
 from samebits.api.source import Source
-from samebits.backends.choice import cpu_devices
+from samebits.backends.choice import cpu_devices, may_have_gpu
 from samebits.backends.layout import StateLayout, pages_for
 from samebits.drafting.draft import Draft
 from samebits.numerics.order import PAGE
@@ -45,6 +45,7 @@ def paths(source: Source, tokens: int, layout: StateLayout, threads: int) -> lis
     reusing = {"prefix_cache": True}
     small_cache = {**reusing, "cache_memory": layout.bytes_for(pages_for(tokens - 1) + _CROWD)}
     fast_devices = [device for device in cpu_devices() if device != "cpu:portable"]
+    on_cpu = {"device": cpu_devices()[0]} if may_have_gpu() else {}
     drafters = {name: name for name in NAMES if name != "auto"} | {"a model": source, "nonsense": _Scatter()}
     return [
         Path("plain"),
@@ -62,7 +63,7 @@ def paths(source: Source, tokens: int, layout: StateLayout, threads: int) -> lis
         *(Path(f"draft: {name}", {"draft": draft, "draft_tokens": _DRAFT_TOKENS}) for name, draft in drafters.items()),
         Path("draft: self, in a batch", {"draft": "self", "draft_tokens": 3}, _among_neighbours),
         Path("compile off", {"compile": False}),
-        *(Path(f"threads: {count}", {"threads": count}) for count in (1, 2, 3, 4) if count != threads),
+        *(Path(f"threads: {count}", {"threads": count, **on_cpu}) for count in (1, 2, 3, 4) if count != threads),
         *(Path(device, {"device": device}) for device in fast_devices),
         Path("plain, few tokens", slow=True),
         Path("cache off", {"cache": False}, slow=True),

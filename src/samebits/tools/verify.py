@@ -98,7 +98,7 @@ class _Verifier:
         except SamebitsError as error:
             if row.is_baseline:
                 raise
-            if isinstance(error, MemoryLimitError) and row.device is None and "draft" in path.options:
+            if isinstance(error, MemoryLimitError) and row.device is None and path.options.keys() & {"draft", "device"}:
                 row.not_run = str(error)
             else:
                 row.problem = row.problem or str(error)

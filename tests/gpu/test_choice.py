@@ -1,0 +1,92 @@
+"""A GPU is used only once it has proved itself, and every way of failing says why."""
+
+import pytest
+import torch
+from invariance.test_shapes import shape
+from stand_ins import Noting
+from support import load_tiny, run_python, some_ids
+
+from samebits import DeviceError, MemoryLimitError, system
+from samebits.backends.choice import cpu_devices
+from samebits.backends.gpu import device, self_check
+from samebits.backends.gpu.backend import GpuBackend
+from samebits.backends.gpu.self_check import prove
+from samebits.backends.gpu.tuning import Tuning
+from samebits.backends.interface import PageTable, Recurrence, Span
+
+
+@pytest.fixture
+def gpu(interpreted, monkeypatch):
+    monkeypatch.setattr(system, "has_gpu_driver", lambda: True)
+    return interpreted
+
+
+def test_auto_takes_a_gpu_that_has_room(gpu, monkeypatch):
+    with load_tiny() as model:
+        assert model.device == "cuda"
+    monkeypatch.setattr(gpu, "available_memory", lambda: 900_000_000)
+    with load_tiny() as model:
+        assert model.device == cpu_devices()[0]
+    with pytest.raises(MemoryLimitError, match=r"needs 1.1 GB, but 900 MB is available on the stand-in"):
+        load_tiny(device="cuda")
+
+
+def test_a_faulty_kernel_is_named(gpu, monkeypatch):
+    run = gpu._launch
+
+    def miscompiled(launches):
+        run([each for each in launches if each.variant.kernel.__name__ in ("quantize", "embed", "map_rows")])
+
+    monkeypatch.setattr(gpu, "_launch", miscompiled)
+    monkeypatch.setattr(self_check, "prove", prove)
+    with pytest.raises(DeviceError, match="the stand-in kernel for rms_norm with bfloat16 weights failed"):
+        load_tiny(device="cuda")
+    with pytest.warns(UserWarning, match="kernel for rms_norm .*; using the CPU"), load_tiny() as model:
+        assert model.device == cpu_devices()[0]
+
+
+def test_a_broken_driver_is_one_line(gpu, monkeypatch):
+    def fail():
+        raise RuntimeError("Traceback:\nFailed to find C compiler.\n")
+
+    monkeypatch.setattr(device, "current_device", fail)
+    with pytest.raises(DeviceError, match=r"^the GPU cannot run samebits' kernels: Failed to find C compiler.$"):
+        load_tiny(device="cuda")
+
+
+def test_no_gpu(request):
+    if request.config.getoption("gpu"):
+        pytest.skip("there is one")
+    with pytest.raises(DeviceError, match="finds no GPU"):
+        load_tiny(device="cuda")
+
+
+def test_without_a_driver_pytorch_is_not_imported():
+    code = "import sys, support, samebits.system as s; s.has_gpu_driver = lambda: False; support.load_tiny()"
+    assert run_python(f"{code}; print('torch' in sys.modules)") == "False"
+
+
+def test_running_out_of_memory_names_the_sizes(gpu, monkeypatch):
+    def full(*_, **__):
+        raise torch.OutOfMemoryError
+
+    with load_tiny(config=shape(8, 8, 1, 128), device="cuda") as model:
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (100_000, 24e9))
+        monkeypatch.setattr(torch, "zeros", full)
+        with pytest.raises(
+            MemoryLimitError, match="0.262 MB of cached state: 0.1 MB of the stand-in's 24.0 GB is free"
+        ):
+            model.logits([1])
+
+
+@pytest.mark.parametrize("weights", ["bfloat16", "int4"])
+def test_a_model_uses_only_binaries_that_the_self_check_ran(gpu, family, weights):
+    with load_tiny(family, weights, device="cpu") as model:
+        plan = model.runtime.backend.plan
+    checked, used = Noting(Tuning()), Noting(Tuning())
+    for check in self_check.checks_for(plan, checked, compile=True).values():
+        check()
+    backend, tables = GpuBackend(plan, used, 512, 8), [PageTable(range(7))] * len(plan.layout.windows)
+    for spans, rows in [(1, 1), (1, 5), (1, 20), (1, 400), (3, 1), (200, 1)]:
+        backend.run([Span(some_ids(rows), 0, tables, 1, Recurrence())] * spans)
+    assert used.variants <= checked.variants
