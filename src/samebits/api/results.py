@@ -35,6 +35,11 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray) else value
 
 
+def _fields(result: "Output | Score", *left_out: str) -> dict[str, Any]:
+    own = {name: value for name, value in vars(result).items() if name not in ("origin", *left_out)}
+    return _plain({**result.origin, **own, "digest": result.digest})
+
+
 @dataclass(frozen=True)
 class Output:
     text: str
@@ -48,6 +53,7 @@ class Output:
     top_logprobs: list[list[TokenLogprob]] | None
     hidden_states: np.ndarray | None = field(compare=False)  # [layers asked for, tokens, width]
     stats: Stats = field(compare=False)
+    origin: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # from `Runtime.origin`
 
     @property
     def digest(self) -> str:
@@ -55,7 +61,11 @@ class Output:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON data."""
-        return {**_plain(self), "digest": self.digest}
+        return _fields(self)
+
+    def to_record(self) -> dict[str, Any]:
+        """Just what `replay` needs, as JSON data. None of it varies between runs."""
+        return _fields(self, "stats", "top_logprobs", "hidden_states")
 
 
 @dataclass(frozen=True)
@@ -68,6 +78,7 @@ class Score:
     logprobs: list[float | None]
     top_logprobs: list[list[TokenLogprob] | None] | None
     context_token_ids: list[int]
+    origin: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def total(self) -> float | None:
@@ -92,4 +103,4 @@ class Score:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON data."""
-        return {**_plain(self), "total": self.total, "perplexity": _plain(self.perplexity), "digest": self.digest}
+        return {**_fields(self), "total": self.total, "perplexity": _plain(self.perplexity)}

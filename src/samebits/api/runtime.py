@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import samebits
 from samebits.api import checks
+from samebits.api.origin import RESULT_FORMAT, Recipe, short_hash
 from samebits.backends.interface import Backend
 from samebits.engine.engine import Engine
 from samebits.errors import InputError
@@ -34,6 +36,8 @@ class Runtime:
     digests: dict[str, str]
     adapted: frozenset[str] = frozenset()  # the weights that the adapter has changed
     updated: frozenset[str] = frozenset()  # and those that the caller has
+    recipe: Recipe = Recipe()
+    _origin: tuple[tuple[dict[str, str], Recipe], dict[str, Any]] | None = None  # with what it was made from
 
     @property
     def program(self) -> Program:
@@ -55,6 +59,26 @@ class Runtime:
         if len(tokens) + room > self.program.context:
             reply = ", which must also hold the reply" if room else ""
             raise InputError(f"{name} has {len(tokens):,} tokens, but the context is {self.program.context:,}{reply}")
+
+    def origin(self) -> dict[str, Any]:
+        """What every result carries, as JSON data. Results share it, so it must not be changed."""
+        inputs = self.digests, self.recipe
+        if self._origin is None or self._origin[0] != inputs:
+            parts = {
+                "weights": self.digests,
+                "tokenizer": self.tokenizer.fingerprint,
+                "end_tokens": sorted(self.end_ids),
+                "sampling_defaults": {k: v for k, v in vars(self.defaults).items() if v != getattr(Settings(), k)},
+            }
+            described = {
+                "format": RESULT_FORMAT,
+                **vars(self.recipe),
+                "fingerprint": self.fingerprint(),
+                "parts": {name: short_hash(part) for name, part in parts.items()},
+                "versions": {"samebits": samebits.__version__, "numerics": NUMERICS_VERSION},
+            }
+            self._origin = inputs, described
+        return self._origin[1]
 
     def fingerprint(self) -> str:
         """A hash of everything that can change an output, and of nothing else."""
