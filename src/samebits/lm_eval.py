@@ -118,7 +118,7 @@ class SamebitsLM(TemplateLM):
             list(get_rolling_token_windows(self.tok_encode(request.args[0]), self.prefix_token_id, self.max_length, 1))
             for request in requests
         ]
-        pairs = [(None, *make_disjoint_window(window)) for of_text in windows for window in of_text]
+        pairs = [(None, context, ids) for of_text in windows for context, ids in map(make_disjoint_window, of_text)]
         scores = iter(self._loglikelihood_tokens(pairs, disable_tqdm))
         return [math.fsum(total for total, _ in islice(scores, len(of_text))) for of_text in windows]
 
