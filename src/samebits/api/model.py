@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from samebits import system
-from samebits.api import checks, generating, scoring, weights
+from samebits.api import checks, generating, prompts, scoring, weights
 from samebits.api.cursor import Cursor
 from samebits.api.lora import adapted
 from samebits.api.memory import describe
@@ -47,14 +47,10 @@ class Model:
         return self.runtime.tokenizer.decode(self.runtime.ids("ids", ids))
 
     @standard_floats()
-    def generate(self, prompt: Any, **options: Any) -> Any:
+    def generate(self, prompt: Any, *, suffix: str | None = None, **options: Any) -> Any:
         """Continues a text or a list of ids, giving an Output. A list of prompts gives a list, as does n > 1."""
-        runtime, (prompts, many) = self.runtime, checks.one_or_many(prompt)
-        names = [f"prompt {index}" for index in range(len(prompts))] if many else ["the prompt"]
-        ids = [
-            runtime.ids(name, self.encode(runtime.text(name, item)) if isinstance(item, str) else item)
-            for name, item in zip(names, prompts, strict=True)
-        ]
+        runtime, (items, many) = self.runtime, checks.one_or_many(prompt)
+        ids = prompts.for_texts(runtime, items, many, suffix, options)
         return generating.generate(self, runtime, ids, many, False, options)
 
     @standard_floats()
@@ -68,12 +64,8 @@ class Model:
     ) -> Any:
         """Replies to a list of messages, or to one question. A list of conversations gives a list."""
         runtime, (conversations, many) = self.runtime, checks.one_or_many(messages)
-        for conversation in conversations:
-            runtime.text("the conversation", str(conversation))
-        encoded = [runtime.tokenizer.encode_chat(each, tools, date, template_kwargs) for each in conversations]
-        return generating.generate(
-            self, runtime, [runtime.ids("the chat", ids) for ids in encoded], many, True, options
-        )
+        ids = [prompts.for_chat(runtime, each, tools, date, template_kwargs) for each in conversations]
+        return generating.generate(self, runtime, ids, many, True, options)
 
     @standard_floats()
     def score(self, text: Any, context: Any = None, bos: bool | Literal["auto"] = "auto", top_logprobs: int = 0) -> Any:

@@ -11,9 +11,11 @@ from samebits.api import checks
 from samebits.errors import CheckpointError, InputError
 from samebits.program import Program
 from samebits.sampling.settings import Settings
+from samebits.text.encoder import require_text
 
 MOST_SAMPLES = 4096
 MOST_STOPS, LONGEST_STOP = 256, 4096
+LONGEST_GRAMMAR = 1 << 20
 _LARGEST_BIAS = 1e9
 
 _SAMPLING: dict[str, Callable[[str, Any], Any]] = {
@@ -25,12 +27,13 @@ _SAMPLING: dict[str, Callable[[str, Any], Any]] = {
     "presence_penalty": partial(checks.number, least=-1e3, most=1e3),
     "frequency_penalty": partial(checks.number, least=-1e3, most=1e3),
 }
-_NAMES = [field.name for field in dataclasses.fields(Settings)] + ["seed", "stream"]
+_NAMES = [field.name for field in dataclasses.fields(Settings)] + ["seed", "stream", "json_schema"]
 OTHER_SPELLINGS = {
     **dict.fromkeys(["max_new_tokens", "max_length", "max_completion_tokens", "n_predict"], "max_tokens"),
     **dict.fromkeys(["stop_strings", "stop_sequences", "stopping_criteria"], "stop"),
     **dict.fromkeys(["logprobs", "output_scores"], "top_logprobs (every result has logprobs)"),
     **dict.fromkeys(["num_return_sequences", "num_samples"], "n"),
+    **dict.fromkeys(["response_format", "guided_json", "schema"], "json_schema"),
     "do_sample": "temperature (0 is greedy)",
     "repeat_penalty": "repetition_penalty",
     "output_hidden_states": "hidden_states",
@@ -52,6 +55,10 @@ _UNSUPPORTED_DEFAULTS: dict[str, Any] = {
 }
 
 
+class GreedyDefaults(Settings):
+    """Of a checkpoint that asks for greedy decoding, unlike one that says nothing about it."""
+
+
 def checkpoint_defaults(generation_config: Mapping[str, Any]) -> Settings:
     hint = "load with generation_config=False to ignore the file's sampling defaults"
     given = {name: value for name, value in generation_config.items() if value is not None}
@@ -62,13 +69,14 @@ def checkpoint_defaults(generation_config: Mapping[str, Any]) -> Settings:
         values = {name: check(name, given[name]) for name, check in _SAMPLING.items() if name in given}
         if "do_sample" in given:
             values["temperature"] = values.get("temperature", 1.0) * checks.flag("do_sample", given["do_sample"])
-        return Settings(**values, stop=_stops("stop_strings", given.get("stop_strings", ())))
+        kind = GreedyDefaults if values.get("temperature") == 0 else Settings
+        return kind(**values, stop=_stops("stop_strings", given.get("stop_strings", ())))
     except InputError as error:
         raise CheckpointError(f"in generation_config.json, {error}: {hint}") from None
 
 
 def resolve(defaults: Settings, options: Mapping[str, Any], program: Program) -> Settings:
-    """`options` holds neither seed nor stream. A value of None leaves the default."""
+    """`options` holds no seed, stream or json_schema. A value of None leaves the default."""
     checks.known_names(options, _NAMES, OTHER_SPELLINGS)
     readers: dict[str, Callable[[str, Any], Any]] = {
         **_SAMPLING,
@@ -79,9 +87,20 @@ def resolve(defaults: Settings, options: Mapping[str, Any], program: Program) ->
         "top_logprobs": partial(checks.integer, least=0, most=program.vocabulary),
         "hidden_states": partial(_layers, program=program),
         "n": partial(checks.integer, least=1, most=MOST_SAMPLES),
+        "grammar": _grammar,
     }
     given = {name: readers[name](name, value) for name, value in options.items() if value is not None}
-    return dataclasses.replace(defaults, **given)
+    settings = Settings(**vars(defaults) | given)
+    if settings.grammar is not None and settings.ignore_eos:
+        raise InputError("a schema or grammar ends with an end token, so it cannot go with ignore_eos")
+    return settings
+
+
+def _grammar(name: str, value: Any) -> str:
+    require_text(value, name)
+    if len(value) > LONGEST_GRAMMAR:
+        raise InputError(f"the schema or grammar has {len(value):,} characters, over the limit of {LONGEST_GRAMMAR:,}")
+    return value
 
 
 def _stops(name: str, value: Any) -> tuple[str, ...]:

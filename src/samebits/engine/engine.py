@@ -34,7 +34,8 @@ class Engine:
         self._thread: threading.Thread | None = None
 
     def submit(self, jobs: Sequence[Job]) -> None:
-        self._send(lambda: self.scheduler.waiting.extend(jobs))
+        unfinished = [job for job in jobs if not job.done.is_set()]
+        self._send(lambda: self.scheduler.waiting.extend(unfinished))
 
     def run(self, jobs: Sequence[Job]) -> None:
         """Returns when all have ended, well or not. Interrupting it cancels them."""
@@ -61,7 +62,7 @@ class Engine:
         """Takes no lock, so a finaliser may call it."""
         for job in jobs:
             job.cancelled = True
-        self.wake()
+        self._inbox.put(lambda: self.scheduler.drop_cancelled())
 
     def wake(self) -> None:
         self._inbox.put(lambda: None)

@@ -55,6 +55,15 @@ class GenerationJob(Job):
         self.passes, self.tally = 0, Tally()
         self.last_draft: Draft | None = None
         self.submitted_at = self.first_token_at = self.last_token_at = time.perf_counter()
+        if self.finish_reason:
+            self.end()
+
+    def resume(self) -> bool:
+        """For a stream's reader. Says whether the engine must be woken, because the reader has caught up."""
+        caught_up = self.paused and self.pieces is not None and self.pieces.qsize() < MOST_UNREAD // 4
+        if caught_up:
+            self.paused = False
+        return caught_up
 
     def take(self, result: PassResult, rows: range) -> bool:
         self._append(result, rows[0], {})
@@ -81,9 +90,10 @@ class GenerationJob(Job):
 
     def end(self, error: BaseException | None = None) -> None:
         self.last_draft = None
-        super().end(error)
+        self.error = error  # before a stream's reader sees the end
         if self.pieces is not None:
             self.pieces.put(None)
+        super().end(error)
 
     def stats(self) -> Stats:
         reply, tally = self.tokens[self.prompt_length :], self.tally

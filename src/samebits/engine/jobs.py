@@ -21,6 +21,7 @@ class Job:
         self.paused = False
         self.error: BaseException | None = None
         self.done = threading.Event()
+        self.on_progress: Callable[[], None] = lambda: None  # for a caller that cannot wait on a thread
 
     def take(self, result: PassResult, rows: range) -> bool:
         """Consumes the rows from position `next_wanted` on, and says whether the job is complete."""
@@ -29,6 +30,7 @@ class Job:
     def end(self, error: BaseException | None = None) -> None:
         self.error = error
         self.done.set()
+        self.on_progress()
 
 
 class ReadJob(Job):

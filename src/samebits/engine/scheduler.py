@@ -76,6 +76,15 @@ class Scheduler:
         while self.waiting and self.waiting[0].cancelled:
             self.waiting.popleft().end()
 
+    def drop_cancelled(self) -> None:
+        """From anywhere in the queue, which may not move for a long time."""
+        for _ in range(len(self.waiting)):
+            job = self.waiting.popleft()
+            if job.cancelled:
+                job.end()
+            else:
+                self.waiting.append(job)
+
     def use_idle_time(self) -> bool:
         """Does a little work that no job waits for, and says whether there is more."""
         return self.speculation is not None and self.speculation.use_idle_time()
@@ -101,6 +110,9 @@ class Scheduler:
             self._learn(entries, lengths, time.perf_counter() - started)
         for job, outcome in ended.items():
             self._finish(job, outcome)
+        for entry in entries:
+            if isinstance(entry.job, GenerationJob) and entry.job.pieces is not None and entry.wanted:
+                entry.job.on_progress()
 
     def _take(self, entry: _Entry, result: PassResult, rows: range) -> bool:
         """Hands a job its rows and commits those that it keeps. Says whether the job is complete."""

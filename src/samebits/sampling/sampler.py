@@ -12,6 +12,7 @@ import numpy as np
 
 from samebits.backends.interface import Backend
 from samebits.errors import NonFiniteError
+from samebits.sampling.grammar import Constraint
 from samebits.sampling.settings import Settings
 
 _MASS_UNIT = np.float32(1 << 40)  # top-p adds integers, whose sum has no order
@@ -47,9 +48,24 @@ def _nucleus(weights: np.ndarray, top_p: float) -> np.ndarray:
     return candidates[largest(masses, count)]
 
 
+def _only(allowed: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, int]:
+    logits = np.where(allowed, logits, np.float32(-np.inf))
+    return logits, int(logits.argmax())
+
+
 class Sampler:
-    def __init__(self, backend: Backend, settings: Settings, seed: int, sample: int, prompt: Sequence[int]) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        settings: Settings,
+        seed: int,
+        sample: int,
+        prompt: Sequence[int],
+        constraint: Constraint | None = None,
+    ) -> None:
+        assert (settings.grammar is None) == (constraint is None), "api.generating.make_sampler starts the grammar"
         self._backend, self._settings = backend, settings
+        self.seed, self.sample, self.constraint = seed, sample, constraint
         self._temperature = np.float32(settings.temperature)
         self._tokens, self._prompt_length = array.array("I", prompt), len(prompt)
         self._history = hashlib.blake2b(struct.pack("<QQ", seed, sample) + self._tokens.tobytes(), digest_size=8)
@@ -61,12 +77,16 @@ class Sampler:
     def push(self, token: int) -> None:
         self._tokens.append(token)
         self._history.update(struct.pack("<I", token))
+        if self.constraint:
+            self.constraint.push(token)
 
     def pick(self, logits: np.ndarray, best: int) -> int:
         """The token that follows those pushed so far. `best` is the index of the largest logit."""
         logits, best = self._adjusted(logits, best, ())
+        if self.constraint:
+            logits, best = _only(self.constraint.allowed(), logits)
         if not np.isfinite(logits[best]):
-            raise NonFiniteError("logit_bias and the penalties left no token with a finite logit")
+            raise NonFiniteError("logit_bias, the penalties and any grammar left no token with a finite logit")
         if not self._temperature:
             return best
         ids, scores = self._filtered((logits - logits[best]) / self._temperature)
@@ -78,6 +98,10 @@ class Sampler:
         They get the noise that `pick` will use, so a drafter with the model's logits names the model's token.
         """
         logits, best = self._adjusted(logits, best, ahead)
+        if self.constraint:
+            if (allowed := self.constraint.allowed_after(ahead)) is None:
+                return []
+            logits, best = _only(allowed, logits)
         if not np.isfinite(logits[best]):
             return []
         if self._temperature:

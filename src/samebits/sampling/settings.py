@@ -21,3 +21,4 @@ class Settings:
     top_logprobs: int = 0
     hidden_states: tuple[int, ...] = ()
     n: int = 1
+    grammar: str | None = None  # in llguidance's Lark; a JSON schema is turned into one

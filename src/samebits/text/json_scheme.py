@@ -19,6 +19,7 @@ class JsonScheme:
         speller = JsonSpeller(encoder)
         self.spelling = Spelling(speller, speller.has_dummy_space)
         self.fingerprint, self.start_ids = source.fingerprint(), encoder.start_ids
+        self.control_ids = frozenset(encoder.control_tokens)
         vocabulary_size = encoder.backend.get_vocab_size(with_added_tokens=False)
         self.size: int = max(vocabulary_size, max(encoder.added_tokens, default=-1) + 1)
         named_ids = {name: encoder.backend.token_to_id(text) for name, text in encoder.named_tokens.items()}

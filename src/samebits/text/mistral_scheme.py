@@ -33,6 +33,7 @@ class MistralScheme:
         if file.suffix != ".json":
             self._pieces = sentencepiece.SentencePieceProcessor(model_file=str(file))
         self._controls = {self._raw.id_to_piece(token): token for token in self._raw.special_ids}
+        self.control_ids = frozenset(self._controls.values())
         self._control_pattern = re.compile(f"({'|'.join(map(re.escape, sorted(self._controls, key=len)[::-1]))})")
         self.size, self.can_chat, self.start_ids = int(self._raw.n_words), can_chat, [self._raw.bos_id]
         self.bos_id: int | None = self._raw.bos_id

@@ -47,14 +47,14 @@ class ReplyText:
                 self.stopped = True
                 end = min(matches)
             else:
-                end = len(text) if final else min(_partial_match_start(text, stop) for stop in self._stops)
+                end = len(text) if final else min(partial_match_start(text, stop) for stop in self._stops)
             text, self._held = text[:end], text[end:]
         if text:
             self._released.append(text)
         return text
 
 
-def _partial_match_start(text: str, stop: str) -> int:
+def partial_match_start(text: str, stop: str) -> int:
     """Where the longest tail of `text` that begins `stop` starts, or the end of `text`."""
     start = text.find(stop[0], max(0, len(text) - len(stop)))
     while start >= 0 and not stop.startswith(text[start:]):

@@ -22,6 +22,7 @@ class Scheme(Protocol):
     bos_id: int | None
     eos_id: int | None
     start_ids: list[int]  # what goes before a text by default
+    control_ids: frozenset[int]
     can_chat: bool
 
     def encode(self, text: str, continues: bool = False) -> Encoded:

@@ -1,7 +1,7 @@
 """The one object through which the rest of samebits turns text into ids and back."""
 
 import datetime
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -46,6 +46,27 @@ class Tokenizer:
         require_text(text)
         ids, _ = self._scheme.encode(text)
         return self._missing_start(ids, bos) + ids
+
+    @property
+    def control_ids(self) -> frozenset[int]:
+        return self._scheme.control_ids
+
+    def encode_plain(self, text: str, reserved: Collection[int] = ()) -> list[int]:
+        """Ids of a text that continues another. Control tokens and `reserved` ones are spelled out as text."""
+        require_text(text)
+        ids: list[int] = []
+        for token in self._scheme.encode(text, continues=True)[0]:
+            if token in self.control_ids or token in reserved:
+                for character in self.spelling[token].decode():
+                    ids += self._scheme.encode(character, continues=True)[0]
+            else:
+                ids.append(token)
+        return ids
+
+    def token_for(self, text: str) -> int | None:
+        """The one token that stands for `text`, if there is one."""
+        ids, _ = self._scheme.encode(text, continues=True)
+        return ids[0] if len(ids) == 1 else None
 
     def decode(self, ids: Iterable[int]) -> str:
         """Control tokens are kept, ids that the tokenizer lacks give no text, and invalid UTF-8 gives U+FFFD."""

@@ -1,0 +1,109 @@
+"""Which tokens a grammar allows next, by llguidance."""
+
+import functools
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from samebits.errors import InputError, SamebitsError
+from samebits.state.prefixes import common_length
+from samebits.text import Tokenizer
+
+_REMEMBERED_GRAMMARS = 32
+_LONGEST_MESSAGE = 300
+
+
+class _Vocabulary:
+    """A tokenizer as llguidance wants one. Rows that spell nothing count as control tokens, so no text allows them."""
+
+    bos_token_id = None
+
+    def __init__(self, tokenizer: Tokenizer, size: int, end_ids: list[int]) -> None:
+        spelled = [tokenizer.spelling[token] for token in range(size)]
+        controls = {*tokenizer.control_ids, *end_ids}
+        self.tokens = [text or b"<[%d]>" % token for token, text in enumerate(spelled)]
+        self.special_token_ids = [token for token, text in enumerate(spelled) if token in controls or not text]
+        self.eos_token_id, self._tokenizer, self._end_ids = end_ids[0], tokenizer, end_ids
+
+    def __call__(self, text: bytes) -> list[int]:
+        """llguidance makes the model write forced text with these tokens, which are the ones that it was trained on."""
+        ids = self._tokenizer.encode_plain(text.decode(), self._end_ids)
+        if b"".join(self.tokens[token] for token in ids) == text:
+            return ids
+        return [self._bytes[byte] for byte in text if byte in self._bytes]  # a normaliser has changed the text
+
+    @functools.cached_property
+    def _bytes(self) -> dict[int, int]:
+        return {text[0]: token for token, text in enumerate(self.tokens) if len(text) == 1}
+
+
+class Grammars:
+    """Compiles grammars for one model. Safe to share between threads."""
+
+    def __init__(self, tokenizer: Tokenizer, size: int, end_ids: Collection[int]) -> None:
+        try:
+            import llguidance
+        except ImportError:
+            raise SamebitsError("json_schema and grammar need an extra: pip install 'samebits[grammar]'") from None
+        ends = sorted(token for token in end_ids if 0 <= token < size)
+        if not ends:
+            raise InputError("json_schema and grammar need a model that has an end token")
+        wrapped = llguidance.TokenizerWrapper(_Vocabulary(tokenizer, size, ends))
+        tokens = llguidance.LLTokenizer(wrapped, eos_token=ends)
+        limits = llguidance.LLParserLimits(verbose_errors=False)
+        compile_grammar = functools.partial(llguidance.LLMatcher, tokens, log_level=0, limits=limits)
+        self._compiled = functools.lru_cache(_REMEMBERED_GRAMMARS)(compile_grammar)
+
+    def start(self, grammar: str) -> "Constraint":
+        # A matcher's limits count work that it has not yet cached, so every reply starts from an unused one.
+        return Constraint(self._compiled(grammar).deep_copy())
+
+
+class Constraint:
+    """Follows one reply. Drafters get a matcher of their own, so nothing that they try can reach a pick."""
+
+    def __init__(self, matcher: Any) -> None:
+        self._matcher = matcher
+        self._scout: Any = None
+        self._ahead: list[int] = []  # what the scout has consumed beyond the reply
+        self._require_sound()
+
+    def push(self, token: int) -> None:
+        self._matcher.consume_token(token)
+        if self._scout:
+            if self._scout_to([token]):
+                self._ahead = []
+            else:
+                self._scout = None
+
+    def allowed(self) -> np.ndarray:
+        """For each token, whether it may come next."""
+        mask = _mask(self._matcher)
+        self._require_sound()
+        return mask
+
+    def allowed_after(self, ahead: Sequence[int]) -> np.ndarray | None:
+        """For drafters. None if the grammar does not allow `ahead` itself."""
+        return _mask(self._scout) if self._scout_to(ahead) else None
+
+    def forced(self) -> list[int]:
+        """For drafters: the next tokens, as far as the grammar leaves no choice."""
+        return self._scout.compute_ff_tokens() if self._scout_to(()) else []
+
+    def _scout_to(self, ahead: Sequence[int]) -> bool:
+        if not self._scout or self._scout.is_error():
+            self._scout, self._ahead = self._matcher.deep_copy(), []
+        shared = common_length(self._ahead, ahead)
+        self._scout.rollback(len(self._ahead) - shared)
+        self._ahead = list(ahead[: shared + self._scout.try_consume_tokens(list(ahead[shared:]))])
+        return len(self._ahead) == len(ahead) and not self._scout.is_error()
+
+    def _require_sound(self) -> None:
+        if self._matcher.is_error():
+            reason = " ".join(self._matcher.get_error().split())[:_LONGEST_MESSAGE]
+            raise InputError(f"the schema or grammar cannot be used: {reason}")
+
+
+def _mask(matcher: Any) -> np.ndarray:
+    return np.frombuffer(matcher.compute_logit_bias(), np.uint8) != 0
