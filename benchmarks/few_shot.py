@@ -21,8 +21,8 @@ THINGS = ["apples", "stamps", "marbles", "books", "coins", "shells", "pencils", 
 # Whether every question has the same examples, whether its answer is a letter, and how many questions there are.
 WORKLOADS = {
     "same examples, letters (as MMLU)": (True, True, 12),
-    "drawn examples, phrases (as ARC)": (False, False, 5),
-    "drawn examples, letters (nothing more to share)": (False, True, 4),
+    "drawn examples, phrases (as ARC)": (False, False, 4),
+    "drawn examples, letters (nothing more to share)": (False, True, 3),
 }
 ORACLE = "hf float32, batch 1"
 

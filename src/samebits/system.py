@@ -58,6 +58,23 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("samebits", appauthor=False)
 
 
+def lock(descriptor: int) -> bool:
+    """Claims an open file until it is closed or the process dies. False if another has claimed it."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            os.lseek(descriptor, 1 << 40, os.SEEK_SET)  # past the data, since nobody can read a locked byte
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:  # some network file systems have no locks
+        return not isinstance(error, BlockingIOError | PermissionError)
+    return True
+
+
 def allocate(nbytes: int) -> np.ndarray:
     """Zeroed, page-aligned bytes that take memory only once touched and are copied on write after a fork."""
     huge = sys.platform == "linux" and nbytes >= HUGE_PAGE

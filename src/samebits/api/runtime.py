@@ -13,6 +13,7 @@ from samebits.api.origin import RESULT_FORMAT, Recipe, short_hash
 from samebits.backends.interface import Backend
 from samebits.engine.engine import Engine
 from samebits.errors import InputError
+from samebits.native.float_mode import standard_floats
 from samebits.numerics import NUMERICS_VERSION
 from samebits.numerics.quantize import QUANTIZERS
 from samebits.program import Program, ops
@@ -60,6 +61,7 @@ class Runtime:
             reply = ", which must also hold the reply" if room else ""
             raise InputError(f"{name} has {len(tokens):,} tokens, but the context is {self.program.context:,}{reply}")
 
+    @standard_floats()
     def origin(self) -> dict[str, Any]:
         """What every result carries, as JSON data. Results share it, so it must not be changed."""
         inputs = self.digests, self.recipe

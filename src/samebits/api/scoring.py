@@ -54,9 +54,12 @@ def _start(runtime: Runtime, text: ScoredText, top: int) -> tuple[ReadJob, Score
     tokens = runtime.ids("the text", [*text.context_ids, *text.token_ids])
     runtime.require_fit("the text with its context" if text.context_ids else "the text", tokens)
     unscored: list[Any] = [] if text.context_ids else [None]
-    result = Score(text.token_ids, text.pieces, text.offsets, unscored, unscored[:] if top else None, text.context_ids)
+    tops, origin = unscored[:] if top else None, dict(runtime.origin())
+    result = Score(text.token_ids, text.pieces, text.offsets, unscored, tops, text.context_ids, origin)
 
     def read(this_pass: PassResult, row: int, position: int) -> None:
+        if position == len(tokens) - 2:  # the weights may have been updated while the job waited
+            origin.update(runtime.origin())
         result.logprobs.append(float(rows.logprobs(this_pass, row, tokens[position + 1])))
         if result.top_logprobs is not None:
             result.top_logprobs.append(rows.top_logprobs(this_pass, row, top))

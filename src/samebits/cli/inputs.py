@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 from samebits.errors import InputError
+from samebits.text_files import STDIN, name_of, open_text, refuse_nul
 
 MOST_CHARACTERS = 1 << 25
-STDIN = Path("-")
 
 
 def is_interactive() -> bool:
@@ -25,18 +25,13 @@ def read_text(argument: str | None, file: Path | None) -> str:
 
 
 def read_file(path: Path) -> str:
-    """Drops a byte-order mark, and reads every kind of line end as a newline."""
-    is_stdin = path == STDIN
-    name = "stdin" if is_stdin else path
-    if is_stdin and sys.stdin is None:
-        raise InputError("stdin is closed")
+    name = name_of(path)
     try:
-        with open(sys.stdin.fileno() if is_stdin else path, encoding="utf-8-sig", closefd=not is_stdin) as file:
+        with open_text(path) as file:
             text = file.read(MOST_CHARACTERS + 1)
     except UnicodeDecodeError:
         raise InputError(f"{name} is not UTF-8 text: save it as UTF-8") from None
-    if "\0" in text:
-        raise InputError(f"{name} has NUL bytes, so it is binary or UTF-16: save it as UTF-8")
+    refuse_nul(path, text)
     if len(text) > MOST_CHARACTERS:
         raise InputError(f"{name} has more than {MOST_CHARACTERS:,} characters")
     return text

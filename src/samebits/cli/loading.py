@@ -12,7 +12,11 @@ if TYPE_CHECKING:
 
 
 def load(name: "str | Source", loading: ModelOptions, engine: EngineOptions, **defaults: Any) -> "Model":
-    options = defaults | given(loading, engine)
+    return samebits.load(name, **defaults | load_options(loading, engine))
+
+
+def load_options(loading: ModelOptions, engine: EngineOptions) -> dict[str, Any]:
+    options = given(loading, engine)
     if engine.draft in ("none", "None"):
         options["draft"] = None
-    return samebits.load(name, **options)
+    return options

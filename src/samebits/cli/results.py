@@ -41,7 +41,7 @@ class Display:
             outputs = request(**given(self.sampling))
         for output in outputs:
             if self.as_json:
-                terminal.write_json(identity(model) | output.to_dict())
+                terminal.write_json(output.to_dict())
             elif len(outputs) > 1:
                 terminal.write(f"--- sample {output.sample_index} ---\n{output.text}\n")
             terminal.note(_statistics(output, model.context_length))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from samebits.cli import inputs, results, score_lines, terminal
+from samebits.cli import inputs, score_lines, terminal
 from samebits.cli.loading import load
 from samebits.cli.options import DEFAULT_MODEL, AsJson, EngineOptions, ModelName, ModelOptions, TextFile, TopLogprobs
 from samebits.errors import InputError
@@ -42,9 +42,9 @@ def score(
             model.score, context=context, bos="auto" if bos is None else bos, top_logprobs=top_logprobs or 0
         )
         if lines:
-            score_lines.show(model, scorer, sentences, as_json)
+            score_lines.show(scorer, sentences, as_json)
         elif as_json:
-            terminal.write_json(results.identity(model) | scorer(text).to_dict())
+            terminal.write_json(scorer(text).to_dict())
         else:
             _show_tokens(model, scorer(text))
 

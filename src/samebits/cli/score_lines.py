@@ -9,11 +9,11 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from samebits.cli import inputs, results, terminal
+from samebits.cli import inputs, terminal
 from samebits.errors import InputError, SamebitsError
 
 if TYPE_CHECKING:
-    from samebits import Model, Score
+    from samebits import Score
 
 LINES_AT_ONCE = 64
 _COLUMNS = ("line", "word_number", "word", "logprob", "tokens")
@@ -28,14 +28,13 @@ def read(path: Path) -> dict[int, str]:
     return sentences
 
 
-def show(model: Model, scorer: Callable[[Any], Any], sentences: dict[int, str], as_json: bool) -> None:
-    identity = results.identity(model) if as_json else {}
+def show(scorer: Callable[[Any], Any], sentences: dict[int, str], as_json: bool) -> None:
     if not as_json:
         _write_tsv([_COLUMNS])
     for number, scored in _scores(scorer, sentences):
         words = scored.words()
         if as_json:
-            terminal.write_json({**identity, "line": number, **scored.to_dict(), "words": list(map(vars, words))})
+            terminal.write_json({"line": number, **scored.to_dict(), "words": list(map(vars, words))})
         else:
             _write_tsv((number, index, word.text, word.logprob, word.tokens) for index, word in enumerate(words, 1))
 

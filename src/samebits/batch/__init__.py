@@ -1,0 +1,5 @@
+"""Batch jobs. The worker knows only rows; files and resuming are `output_file`'s."""
+
+from samebits.batch.worker import BatchWorker
+
+__all__ = ["BatchWorker"]
