@@ -93,4 +93,8 @@ class SamplingOptions:
     hidden_states: Annotated[
         list[int] | None, Option(metavar="LAYER", help="Also give this layer's hidden states. May be repeated.")
     ] = None
+    json_schema: Annotated[
+        Any, Option(parser=json_object, metavar="JSON", help="Make the reply JSON that follows this schema.")
+    ] = None
+    grammar: Annotated[str | None, Option(metavar="LARK", help="Make the reply follow this llguidance grammar.")] = None
     n: Annotated[int | None, Option("--n", help="The number of samples.")] = None

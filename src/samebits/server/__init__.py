@@ -1,0 +1,1 @@
+"""HTTP around `openai_api`: routes, limits, streams and metrics."""

@@ -1,0 +1,160 @@
+"""Takes requests through the queue and the engine. All of it runs on the event loop, but for `Wakeups.set`."""
+
+import asyncio
+import contextlib
+import json
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from samebits import Model, openai_api
+from samebits.errors import SamebitsError
+from samebits.openai_api import ApiError, api_error
+from samebits.openai_api.exchange import Exchange
+from samebits.server.metrics import Metrics
+
+BODY_SECONDS = 120  # for a body to arrive, since it holds a place in the queue
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+# In ASCII, since some clients take U+2028 for the end of a line, and an error may quote a lone surrogate.
+_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+
+
+def json_response(body: Any, status: int = 200, headers: Any = None) -> Response:
+    return Response(_to_json(body), status, headers, "application/json")
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str  # what requests call the model
+    api_key: str | None
+    max_body: int  # bytes
+    max_queue: int  # replies, running or waiting
+
+
+class Wakeups:
+    """Lets the engine's thread set events, with one system call for all that a pass sets."""
+
+    def __init__(self) -> None:
+        self._events: deque[asyncio.Event] = deque()
+        self._scheduled = False
+
+    def set(self, loop: asyncio.AbstractEventLoop, event: asyncio.Event) -> None:
+        self._events.append(event)
+        if not self._scheduled:
+            self._scheduled = True
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        self._scheduled = False
+        while self._events:
+            self._events.popleft().set()
+
+
+class Service:
+    def __init__(self, model: Model, options: Options) -> None:
+        self.model, self.options = model, options
+        self.metrics = Metrics(lambda: self._queued)
+        self._queued, self._wakeups = 0, Wakeups()
+
+    async def compute(self, request: Request, answer: Callable[[Any], Any]) -> Response:
+        """For routes that need no pass of the model."""
+        with self._places(1):
+            return await self._with_body(request, lambda body: json_response(answer(body)))
+
+    async def complete(self, url: str, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._places(1):
+            prepare = partial(openai_api.prepare, self.model, url, name=self.options.name)
+            exchange = await self._with_body(Request(scope, receive), prepare)
+            if (count := len(exchange.choices)) > self.options.max_queue:
+                raise ApiError(400, f"{count:,} choices can never fit the queue of {self.options.max_queue:,}", "n")
+            with self._places(count - 1), self._running(exchange, receive) as progress:
+                if exchange.request.stream:
+                    return await _stream(exchange, progress, send)
+                for job in exchange.jobs:
+                    while not job.done.is_set():
+                        await progress()
+                response = await asyncio.to_thread(lambda: json_response(exchange.response()))
+        await response(scope, receive, send)
+
+    @contextlib.contextmanager
+    def _places(self, count: int) -> Iterator[None]:
+        if self._queued + count > self.options.max_queue:
+            raise ApiError(429, f"the queue of {self.options.max_queue:,} replies is full", code="queue_full")
+        self._queued += count
+        try:
+            yield
+        finally:
+            self._queued -= count
+
+    async def _with_body(self, request: Request, use: Callable[[Any], Any]) -> Any:
+        """Parses and calls `use` on another thread, so that a long prompt holds up no stream."""
+        limit, data = self.options.max_body, bytearray()
+        too_large = f"the body is over the limit of {limit:,} bytes"
+        if int(request.headers.get("content-length", 0)) > limit:
+            raise ApiError(413, too_large)
+        try:
+            async with asyncio.timeout(BODY_SECONDS):
+                async for chunk in request.stream():
+                    data += chunk
+                    if len(data) > limit:
+                        raise ApiError(413, too_large)
+        except TimeoutError:
+            raise ApiError(408, f"the body did not arrive within {BODY_SECONDS} seconds") from None
+        return await asyncio.to_thread(lambda: use(_parse(data)))
+
+    @contextlib.contextmanager
+    def _running(self, exchange: Exchange, receive: Receive) -> Iterator[Callable[[], Awaitable[None]]]:
+        """Gives a function that waits for the jobs to progress, and raises if the client has left."""
+        engine, jobs, event = self.model.runtime.engine, exchange.jobs, asyncio.Event()
+        departure = asyncio.ensure_future(receive())  # after the body, the only message is a disconnection
+        departure.add_done_callback(lambda _: event.set())
+
+        async def progress() -> None:
+            await event.wait()
+            event.clear()
+            if departure.done():
+                raise ClientDisconnect
+
+        for job in jobs:
+            job.on_progress = partial(self._wakeups.set, asyncio.get_running_loop(), event)
+        try:
+            engine.submit(jobs)
+            yield progress
+        finally:
+            departure.cancel()
+            if unfinished := [job for job in jobs if not job.done.is_set()]:
+                engine.cancel(unfinished)
+            self.metrics.count_work(exchange)
+
+
+def _parse(data: bytearray) -> Any:
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise ApiError(400, f"the body is not valid JSON: {error}") from None
+
+
+async def _stream(exchange: Exchange, progress: Callable[[], Awaitable[None]], send: Send) -> None:
+    await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+    while True:
+        try:
+            chunks, ended = exchange.chunks(), exchange.has_streamed_all
+        except SamebitsError as error:
+            chunks, ended = [api_error(error).body], True
+        events = "".join(f"data: {_to_json(chunk)}\n\n" for chunk in chunks) + ("data: [DONE]\n\n" if ended else "")
+        if events:
+            await send({"type": "http.response.body", "body": events.encode(), "more_body": not ended})
+        if ended:
+            return
+        await progress()
