@@ -100,7 +100,7 @@ def test_bad_rows_are_named_and_the_rest_go_on(batch, out, monkeypatch):
     }
     batch(
         b"\n\n".join([*bad, b'{"url": "/v1/completions", "body": {"prompt": "a", "model": "m"}}']),
-        "--served-model-name",
+        "--served-name",
         "m",
     )
     *failed, last = rows_of(out)

@@ -32,7 +32,7 @@ def batch(
     rows: Annotated[Path, Argument(metavar="IN.jsonl", help="A JSON object on each line, or - for stdin.")],
     output: Annotated[Path, Option("--output", "-o", metavar="OUT.jsonl", help="Resumed if it is this job's.")],
     name: ModelName = DEFAULT_MODEL,
-    served_model_name: Annotated[
+    served_name: Annotated[
         str | None, Option(help="What OpenAI batch lines call the model. By default, the value of -m.")
     ] = None,
 ) -> None:
@@ -48,7 +48,7 @@ def batch(
         raise InputError(f"{text_files.name_of(rows)} has no rows")
     kept, written, failed, first_failure = 0, 0, 0, ""
     with load(name, loading, engine) as model:
-        worker = BatchWorker(model, served_name=served_model_name, **given(defaults))
+        worker = BatchWorker(model, served_name=served_name, **given(defaults))
         started = time.monotonic()
         terminal.progress(_bar(0, total, 0))
         with contextlib.closing(write_results(worker, chain([first], lines), output)) as results:

@@ -18,6 +18,8 @@ class Shown:
     text: str = ""
     reasoning: str = ""
     calls: list[tuple[str, str]] = field(default_factory=list)
+    token_ids: list[int] = field(default_factory=list)
+    logprobs: list[float | None] = field(default_factory=list)  # those of an echoed prompt come first
 
     def add(self, choice: Mapping[str, Any]) -> None:
         """A whole choice, or its next chunk."""
@@ -25,11 +27,23 @@ class Shown:
         said = (choice.get("message") or choice.get("delta") or {}) if self.is_chat else {"content": choice["text"]}
         self.text += said.get("content") or ""
         self.reasoning += said.get("reasoning_content") or ""
+        self.token_ids += choice.get("token_ids") or []
+        logprobs = choice.get("logprobs") or {}
+        self.logprobs += logprobs.get("token_logprobs") or [each["logprob"] for each in logprobs.get("content") or ()]
         self.calls += [
             (call["function"]["name"], call["function"]["arguments"]) for call in said.get("tool_calls") or ()
         ]
 
-    def follows_from(self, tokenizer: Tokenizer, prompt: list[int], reply: str) -> bool:
+    def first_untrue(self, tokenizer: Tokenizer, result: Mapping[str, Any]) -> str | None:
+        """The name of a field that is shown and is not the result's."""
+        holds = {
+            "text": self._has_text(tokenizer, result["prompt_token_ids"], result["text"]),
+            "token_ids": self.token_ids in ([], result["token_ids"]),
+            "logprobs": self.logprobs[len(self.logprobs) - len(result["logprobs"]) :] in ([], result["logprobs"]),
+        }
+        return next((name for name, is_true in holds.items() if not is_true), None)
+
+    def _has_text(self, tokenizer: Tokenizer, prompt: list[int], reply: str) -> bool:
         if not self.is_chat:
             echoed = self.text.removesuffix(reply)
             return self.text.endswith(reply) and (not echoed or spells(tokenizer, prompt, echoed))

@@ -35,8 +35,8 @@ def first_mismatch(runtime: Runtime, claim: Claim) -> Mismatch | None:
     mismatch = _compare(record, found)
     if not found["finish_reason"] and (not mismatch or mismatch.token is None):
         return Mismatch("token_ids", f"token {len(tokens)} is missing: the model goes on", len(tokens))
-    if not mismatch and claim.shown and not claim.shown.follows_from(runtime.tokenizer, prompt, found["text"]):
-        return Mismatch("text", "the response does not say what its tokens spell")
+    if not mismatch and claim.shown and (name := claim.shown.first_untrue(runtime.tokenizer, found)):
+        return Mismatch(name, f"the response shows other {name} than its record holds")
     return mismatch
 
 
