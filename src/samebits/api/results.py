@@ -22,6 +22,8 @@ def digest_of(token_ids: Sequence[int], logprobs: Sequence[float | None]) -> str
 
 
 def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, int | str):
+        return value
     if dataclasses.is_dataclass(value):
         return {item.name: _plain(getattr(value, item.name)) for item in dataclasses.fields(value)}
     if isinstance(value, TokenLogprob):

@@ -57,6 +57,7 @@ class BatchWorker:
         kinds = [kind for kind in _KINDS if kind in fields]
         if len(kinds) != 1:
             raise InputError(f"a row needs just one of {', '.join(_KINDS)}, but has {', '.join(fields):.200}")
+        fields = {name: int(value) if _is_whole(value) else value for name, value in fields.items()}
         [kind], seed = kinds, seed_of(self.seed, line)
         if kind == "body":
             return {"response": self._respond(fields, seed)}
@@ -95,6 +96,11 @@ class BatchWorker:
 def seed_of(job_seed: int, line: int) -> int:
     """It has 53 bits, to survive JSON readers that hold numbers as float64."""
     return int.from_bytes(hashlib.sha256(struct.pack("<QQ", job_seed, line)).digest()[:8], "little") >> 11
+
+
+def _is_whole(value: Any) -> bool:
+    """pandas writes 5 as 5.0 in a column that has gaps."""
+    return isinstance(value, float) and value.is_integer() and 0 <= value < 1 << 53
 
 
 def _fields(row: Any) -> Json:

@@ -46,6 +46,8 @@ def batch(
     lines = text_files.numbered_lines(rows)
     if (first := next(lines, None)) is None:
         raise InputError(f"{text_files.name_of(rows)} has no rows")
+    if first[1] in ("[", "{"):
+        raise InputError(f"{text_files.name_of(rows)} is indented JSON: put each row on one line, as `jq -c` does")
     kept, written, failed, first_failure = 0, 0, 0, ""
     with load(name, loading, engine) as model:
         worker = BatchWorker(model, served_name=served_name, **given(defaults))

@@ -1,6 +1,7 @@
 """`samebits eval --tasks`."""
 
 import contextlib
+import importlib
 import json
 import sys
 from dataclasses import dataclass
@@ -44,6 +45,8 @@ class TaskOptions:
     ] = None
 
     def __post_init__(self) -> None:
+        if self.tasks:
+            importlib.import_module("samebits.lm_eval")  # names the extra if that is missing
         if self.output:
             self.output.touch(exist_ok=False)
             self.output.unlink()
@@ -64,11 +67,10 @@ def run_tasks(model: "Model", options: TaskOptions, as_json: bool) -> None:
 
 
 def _evaluate(model: "Model", options: TaskOptions) -> dict[str, Any]:
-    from samebits.lm_eval import SamebitsLM  # first, since it names the extra if that is missing
-
-    # isort: split
     from lm_eval import simple_evaluate
     from lm_eval.tasks import TaskManager
+
+    from samebits.lm_eval import SamebitsLM
 
     try:
         names = [name.strip() for given in options.tasks or [] for name in given.split(",") if name.strip()]
