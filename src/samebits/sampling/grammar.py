@@ -1,6 +1,7 @@
 """Which tokens a grammar allows next, by llguidance."""
 
 import functools
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from samebits.text import Tokenizer
 
 _REMEMBERED_GRAMMARS = 32
 _LONGEST_MESSAGE = 300
+_QUOTED_GRAMMAR = re.compile(r"\n *\d+ \| |<non-verbose/>")
 
 
 class _Vocabulary:
@@ -101,7 +103,8 @@ class Constraint:
 
     def _require_sound(self) -> None:
         if self._matcher.is_error():
-            reason = " ".join(self._matcher.get_error().split())[:_LONGEST_MESSAGE]
+            cause = _QUOTED_GRAMMAR.split(self._matcher.get_error())[0]
+            reason = " ".join(cause.split())[:_LONGEST_MESSAGE]
             raise InputError(f"the schema or grammar cannot be used: {reason}")
 
 

@@ -16,6 +16,7 @@ class Metrics:
         Gauge("samebits_queued_replies", "Replies that are running or waiting", registry=registry).set_function(queued)
         self._requests = Counter("samebits_requests", "Requests that ended", ["route", "status"], registry=registry)
         self._tokens = Counter("samebits_tokens", "Tokens, by kind", ["kind"], registry=registry)
+        self._passes = Counter("samebits_reply_passes", "Passes that gave a reply tokens", registry=registry)
         self._seconds = Histogram(
             "samebits_request_seconds", "Time to the end of a response", ["route"], buckets=_SECONDS, registry=registry
         )
@@ -28,7 +29,10 @@ class Metrics:
         self._seconds.labels(route).observe(seconds)
 
     def count_work(self, exchange: Exchange) -> None:
-        for stats in (choice.job.stats() for choice in exchange.choices if choice.job.passes):
-            self._first_token.observe(stats.first_token_seconds)
-            for kind in ("prompt", "cached", "generated", "drafted", "accepted"):
-                self._tokens.labels(kind).inc(getattr(stats, f"{kind}_tokens"))
+        """A cancelled job may be in the middle of a pass, so this reads only its plain counts."""
+        for job in (choice.job for choice in exchange.choices if choice.job.passes):
+            self._first_token.observe(job.first_token_at - job.submitted_at)
+            counts = {"prompt": job.prompt_length, "cached": job.cached_tokens or 0, "generated": len(job.logprobs)}
+            for kind, count in counts.items():
+                self._tokens.labels(kind).inc(count)
+            self._passes.inc(job.passes)

@@ -84,8 +84,11 @@ class Convention:
 
 
 def _any_object(lark: Lark, arguments: dict[str, str], key: str, end: str = '"}"') -> str:
-    starts = {name: json.dumps(f'{{"name": {json.dumps(name)}, "{key}": ') for name in arguments}
-    return lark.rule(" | ".join(f"{starts[name]} {rule} {end}" for name, rule in arguments.items()))
+    def start(name: str) -> str:
+        """In JSON's own lexemes: the lexer never backtracks, so a longer one would shut out a JSON answer."""
+        return " ".join(map(json.dumps, ["{", '"name"', ": ", json.dumps(name), ", ", f'"{key}"', ": "]))
+
+    return lark.rule(" | ".join(f"{start(name)} {rule} {end}" for name, rule in arguments.items()))
 
 
 class _Hermes(Convention):
@@ -144,7 +147,7 @@ class _Llama(Convention):
         return [call]
 
 
-_CONVENTIONS = (
+CONVENTIONS = (
     _Hermes("<tool_call>"),
     _MistralList("[TOOL_CALLS]"),
     _MistralNamed("[TOOL_CALLS]"),
@@ -166,7 +169,7 @@ def convention_of(tokenizer: Tokenizer) -> Convention:
         text = tokenizer.decode(tokenizer.encode_chat(_PROBE_CHAT, [{"type": "function", "function": _PROBE_TOOL}]))
     except InputError:
         text = ""
-    for convention in _CONVENTIONS:
+    for convention in CONVENTIONS:
         start = r'\{"name": "probe", "parameters"' if convention.may_omit_marker else re.escape(convention.marker)
         if any(_call(_PROBE) in convention.read(text[found.start() :])[0] for found in re.finditer(start, text)):
             return convention
