@@ -120,9 +120,8 @@ def make_jobs(
         for sample in range(settings.n):
             sampler = make_sampler(runtime, settings, seed, sample, prompt)
             reply = ReplyText(runtime.tokenizer, prompt, settings.stop, continues_prompt=not is_chat)
-            jobs.append(
-                GenerationJob(prompt, settings, sampler, reply, runtime.end_ids, runtime.program.context, stream)
-            )
+            end_ids, context = runtime.end_ids, runtime.program.context
+            jobs.append(GenerationJob(prompt, settings, sampler, reply, end_ids, context, stream, runtime.origin))
         by_prompt.append(jobs)
     return by_prompt
 
@@ -164,5 +163,5 @@ def output_of(runtime: Runtime, job: GenerationJob) -> Output:
         top_logprobs=job.top_logprobs if job.settings.top_logprobs else None,
         hidden_states=hidden,
         stats=job.stats(),
-        origin=runtime.origin(),
+        origin=job.origin,
     )

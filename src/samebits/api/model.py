@@ -1,8 +1,10 @@
 """A loaded model. Every method may be called from several threads at once."""
 
 import datetime
+import os
 import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -119,6 +121,7 @@ class Model:
                 self.close()  # half of the weights are new
                 raise
             runtime.adapted = frozenset(merged)
+            runtime.recipe = replace(runtime.recipe, lora=None if lora is None else os.fspath(lora))
 
         runtime.engine.change_model(change)
 

@@ -2,7 +2,7 @@
 
 import queue
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,6 +41,7 @@ class GenerationJob(Job):
         end_ids: Collection[int],
         context: int,
         stream: bool,
+        origin: Callable[[], dict] = dict,
     ) -> None:
         super().__init__(prompt, len(prompt) - 1)
         self.prompt_length, self.settings, self.sampler, self.reply = len(prompt), settings, sampler, reply
@@ -52,6 +53,7 @@ class GenerationJob(Job):
         self.hidden_states: list[np.ndarray] = []
         self.finish_reason = "" if self.longest > len(prompt) else "length"
         self.pieces: queue.SimpleQueue[Piece | None] | None = queue.SimpleQueue() if stream else None
+        self._origin_now, self.origin = origin, dict[str, object]()
         self.passes, self.tally = 0, Tally()
         self.last_draft: Draft | None = None
         self.submitted_at = self.first_token_at = self.last_token_at = time.perf_counter()
@@ -90,6 +92,7 @@ class GenerationJob(Job):
 
     def end(self, error: BaseException | None = None) -> None:
         self.last_draft = None
+        self.origin = self._origin_now()  # by the time that the result is read, the weights may have changed
         self.error = error  # before a stream's reader sees the end
         if self.pieces is not None:
             self.pieces.put(None)
