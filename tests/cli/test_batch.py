@@ -111,7 +111,12 @@ def test_bad_rows_are_named_and_the_rest_go_on(batch, out, monkeypatch):
 
 @pytest.mark.parametrize(
     ("data", "flags", "words"),
-    [(b"\n \n", [], "has no rows"), (json.dumps(ROWS, indent=2).encode(), [], "indented JSON"), ("{}".encode("utf-16"), [], "UTF-16"), (CLEAN, ["--top-p", 2], "top_p must be")],
+    [
+        (b"\n \n", [], "has no rows"),
+        (json.dumps(ROWS, indent=2).encode(), [], "indented JSON"),
+        ("{}".encode("utf-16"), [], "UTF-16"),
+        (CLEAN, ["--top-p", 2], "top_p must be"),
+    ],
 )
 def test_a_bad_job_writes_nothing(batch, out, data, flags, words):
     ran = batch(data, *flags)

@@ -83,6 +83,7 @@ def test_an_unversioned_result_needs_its_options(on_tiny, replay):
     ("change", "words"),
     [
         ({"model": "someone/model", "revision": "a" * 40}, "not on this machine"),
+        ({"model": "someone/model:Q8_0", "revision": "a" * 40}, "not on this machine"),
         ({"model": "someone/model", "revision": "../.."}, "not on this machine"),
         ({"model": r"\\localhost\share"}, "not on this machine"),
         ({"model": ["a"]}, "not on this machine"),

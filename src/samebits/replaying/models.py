@@ -32,7 +32,7 @@ def load_for(recipe: Recipe, name: Any, options: Mapping[str, Any]) -> Model:
         name = recipe.model
         if not name:
             raise InputError("the result names no model: give one with -m, or model= in Python")
-        if not (_is_on_disk(name) or _is_in_hub_cache(name, recipe.revision)):
+        if not (_is_on_disk(name) or _is_in_a_cache(str(name), str(recipe.revision))):
             raise InputError(_not_at_hand("model", name, "-m"))
     if name != recorded.pop("model"):
         recorded["revision"] = None
@@ -70,10 +70,16 @@ def _is_on_disk(name: Any) -> bool:
     return os.path.isdir(path) or os.path.isfile(path)
 
 
-def _is_in_hub_cache(name: Any, revision: Any) -> bool:
-    if not (isinstance(name, str) and hub.is_model_id(name) and re.fullmatch("[0-9a-f]{40}", str(revision))):
+def _is_in_a_cache(name: str, revision: str) -> bool:
+    model_id, _, gguf_type = name.partition(":")
+    if model_id == "ollama" and gguf_type:  # which is only ever looked for on this machine
+        return True
+    if not (hub.is_model_id(model_id) and re.fullmatch("[0-9a-f]{40}", revision)):
         return False
-    return not HubCache(name).missing_files(str(revision))
+    cache = HubCache(model_id)
+    if gguf_type:
+        return any(gguf_type.lower() in file.name.lower() for file in cache.snapshot(revision).rglob("*.gguf"))
+    return not cache.missing_files(revision)
 
 
 def _not_at_hand(option: str, name: Any, flag: str) -> str:
