@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 from servers import CHAT, COMPLETIONS, HELLO, NAME, joined, long_tiny
-from support import bits, load_plain, some_ids
+from support import Passes, bits, load_plain, memory_for, some_ids
 
 from samebits.openai_api import answer
 
@@ -97,6 +97,14 @@ def test_echo_with_logprobs(served, plain, max_tokens, as_ids):
     assert joined(chunks, "text") == choice.text
     for field, values in found:
         assert [value for chunk in chunks for value in getattr(chunk.choices[0].logprobs, field)] == values
+
+
+def test_echoed_prompts_are_read_once_even_if_the_cache_cannot_hold_them_all(plain):
+    prompts = [some_ids(500, seed) for seed in range(16)]
+    with load_plain(long_tiny(), threads=1, cache_memory=memory_for(plain, 64)) as model:
+        passes = Passes(model)
+        assert answer(model, COMPLETIONS, {"prompt": prompts, "echo": True, "logprobs": 1, "max_tokens": 1})[0] == 200
+    assert sum(passes.rows) == 16 * 500
 
 
 def test_echo_of_one_token_and_of_an_end_token(served, plain):

@@ -70,6 +70,15 @@ def test_a_bad_request_is_a_400_that_names_the_cause(served, path, body, said):
     assert response["error"].keys() == {"message", "type", "param", "code"}
 
 
+@pytest.mark.parametrize("depth", [300, *range(940, 1000, 4)])
+def test_nesting_near_pythons_own_limit(served, depth):
+    deep = '{"a":' * depth + "1" + "}" * depth
+    called = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": deep}}]}
+    for body in [{"chat_template_kwargs": "DEEP"}, with_schema("DEEP")]:
+        assert served.ask(CHAT, json.dumps({"messages": HELLO} | body).replace('"DEEP"', deep))[0] == 400
+    assert served.ask(CHAT, {"messages": [called], "max_tokens": 0})[0] in (200, 400)  # text, if it cannot be parsed
+
+
 def test_what_cannot_change_the_answer_is_accepted(served):
     bare = {"messages": HELLO, "seed": 1, "max_tokens": 3}
     full = bare | {"user": "u", "store": False, "audio": None, "stop": None, "tools": [], "tool_choice": "none"}

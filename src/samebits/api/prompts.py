@@ -1,5 +1,6 @@
 """From what a caller asks to the ids of prompts."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,5 +32,6 @@ def for_texts(
 
 
 def for_chat(runtime: Runtime, messages: Any, tools: Any, date: Any, template_kwargs: Any) -> list[int]:
-    runtime.text("the conversation", str((messages, tools, template_kwargs)))
+    with contextlib.suppress(RecursionError):  # encode_chat refuses such nesting by name
+        runtime.text("the conversation", str((messages, tools, template_kwargs)))
     return runtime.ids("the chat", runtime.tokenizer.encode_chat(messages, tools, date, template_kwargs))

@@ -35,7 +35,7 @@ def _template_message(message: Message) -> Json:
     if not message.tool_calls:
         plain.pop("tool_calls", None)
     for function in (call["function"] for call in plain.get("tool_calls", ())):
-        with contextlib.suppress(TypeError, ValueError, RecursionError):  # templates expect an object, not its text
+        with contextlib.suppress(ValueError, RecursionError):  # templates expect an object, not its text
             function["arguments"] = json.loads(function["arguments"])
     return plain
 
@@ -65,6 +65,7 @@ class ChatExchange(Exchange):
         else:
             given["json_schema"] = schema
         [jobs] = generating.make_jobs(runtime, [prompt], False, True, request.stream, given)
+        self.jobs += jobs
         thought = open_thought(runtime.tokenizer, prompt)
         self.choices = [_ChatChoice(runtime, job, request, ReplyParts(thought, convention)) for job in jobs]
 

@@ -16,6 +16,7 @@ from samebits.text import ScoredText
 from samebits.text.spelling import Detokenizer
 
 MOST_ECHOED_LOGPROBS = 1 << 20  # in one response, which is built in memory
+_SCORED_AHEAD = 1024  # tokens: a reply finds its scored prompt in the prefix cache only if it follows soon
 Entry = tuple[int, float | None, Sequence[TokenLogprob] | None, int]  # a token, its log-prob, the likeliest, its offset
 
 
@@ -45,9 +46,14 @@ class CompletionExchange(Exchange):
                 400, f"echo would give {count:,} log-probs, over the limit of {MOST_ECHOED_LOGPROBS:,}", "echo"
             )
         by_prompt = generating.make_jobs(runtime, encoded, many, False, request.stream, given)
+        replies: list[GenerationJob] = []
         for item, ids, jobs in zip(items, encoded, by_prompt, strict=True):
             prompt = self._scored(item, ids) if scores else _Prompt(self._text(item), None)
             self.choices += [_TextChoice(runtime, job, request, prompt) for job in jobs]
+            replies += jobs
+            if sum(job.prompt_length for job in replies[:: request.n]) >= _SCORED_AHEAD:
+                self.jobs, replies = self.jobs + replies, []
+        self.jobs += replies
 
     def _text(self, prompt: str | list[int]) -> str:
         return prompt if isinstance(prompt, str) else self.runtime.tokenizer.decode(prompt)
@@ -63,6 +69,7 @@ class CompletionExchange(Exchange):
         job, score = scoring._start(self.runtime, ScoredText([], ids, pieces, offsets), self.request.logprobs or 0)
         if job.tokens:
             self.prompt_jobs.append(job)
+            self.jobs.append(job)
         return _Prompt("".join(pieces), score)
 
 

@@ -49,7 +49,8 @@ class Exchange:
     def __init__(self, runtime: Runtime, seed: int | None, name: str, repeatable: bool) -> None:
         self.runtime, self._default_seed, self._repeatable = runtime, seed, repeatable
         self.choices: list[Choice] = []
-        self.prompt_jobs: list[Job] = []  # whose results come before any reply
+        self.jobs: list[Job] = []  # in the order to submit them
+        self.prompt_jobs: list[Job] = []  # those whose results come before any reply
         self._streaming: dict[int, Choice] | None = None
         self._head: Json = {
             "id": self.id_prefix + secrets.token_hex(16),
@@ -58,10 +59,6 @@ class Exchange:
             "model": name,
             "system_fingerprint": runtime.origin()["fingerprint"],
         }
-
-    @property
-    def jobs(self) -> list[Job]:
-        return [*self.prompt_jobs, *(choice.job for choice in self.choices)]
 
     @property
     def has_streamed_all(self) -> bool:

@@ -136,7 +136,7 @@ class TextPart(Part):
 class FunctionCall(Part):
     model_config = ConfigDict(extra="ignore")
     name: str
-    arguments: str | Json
+    arguments: str
 
 
 class PastCall(Part):
