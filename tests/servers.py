@@ -82,11 +82,12 @@ class Served:
 
 
 @contextlib.contextmanager
-def serving(model, api_key=None, max_body=1 << 20, max_queue=1024):
+def serving(model, api_key=None, max_body=1 << 20, max_queue=1024, drain_seconds=5):
     log = []
     with model, running.bind("127.0.0.1", 0) as listener:
-        server = running.make_server(model, Options(NAME, api_key, max_body, max_queue), 5, log.append)
+        server = running.make_server(model, Options(NAME, api_key, max_body, max_queue), drain_seconds, log.append)
         served = Served(model, listener.getsockname()[1], log)
+        served.server = server
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

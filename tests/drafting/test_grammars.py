@@ -1,12 +1,13 @@
 """A schema or grammar is obeyed, and no drafter changes a constrained reply."""
 
+import dataclasses
 import json
 import re
 
 import jsonschema
 import pytest
 from drafters import Babbler, Seer, assert_same_replies, total
-from support import SMOLLM, finish, load_plain, load_tiny
+from support import SMOLLM, finish, load_plain, load_tiny, tiny
 
 import samebits
 from samebits.api.generating import make_sampler
@@ -65,6 +66,12 @@ def test_the_settings_alone_reproduce_the_picks(plain):
         for logits, token in zip(rows, output.token_ids, strict=True):
             assert sampler.pick(logits, int(logits.argmax())) == token
             sampler.push(token)
+
+
+def test_any_end_token_ends_a_grammar_and_none_comes_early():
+    with load_plain(dataclasses.replace(tiny(), end_ids=frozenset({-1, 256, 258, 999}))) as model:
+        for end in (256, 258):
+            assert model.generate("a", json_schema={"const": 1}, logit_bias={end: 100}).token_ids == [ord("1"), end]
 
 
 def test_a_lark_grammar(plain):

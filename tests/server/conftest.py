@@ -4,6 +4,11 @@ from servers import long_tiny, serving
 import samebits
 
 
+def pytest_configure(config):
+    # The official client says so of every text completion.
+    config.addinivalue_line("filterwarnings", "ignore:deprecated$:DeprecationWarning")
+
+
 @pytest.fixture(scope="package")
 def served():
     """With the default drafting."""

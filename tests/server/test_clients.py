@@ -1,7 +1,5 @@
 """Other people's clients: lm-eval's, and schemathesis with requests drawn from the published schema."""
 
-import os
-
 import pytest
 import schemathesis
 from hypothesis import given
@@ -60,7 +58,7 @@ def test_schemathesis_finds_no_500(described, path, mode):
     served, schema = described
     statuses = set()
 
-    @seeded(int(os.environ.get("SAMEBITS_FUZZ_EXAMPLES", 20)))
+    @seeded(30)
     @given(schema[path]["POST"].as_strategy(mode))
     def fuzz(case):
         if isinstance(case.body, dict):  # or nearly all would stop at the model's name, and the rest take minutes

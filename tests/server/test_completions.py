@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
-from servers import CHAT, COMPLETIONS, HELLO, NAME, joined, long_tiny
+from servers import CHAT, COMPLETIONS, HELLO, NAME, joined, long_tiny, until
 from support import Passes, bits, load_plain, memory_for, some_ids
 
-from samebits.openai_api import answer
+from samebits.openai_api import answer, prepare
 
 SAMPLED = {"temperature": 0.9, "top_p": 0.95, "presence_penalty": 0.2, "frequency_penalty": 0.1, "max_tokens": 20}
 EXTRA = {"top_k": 50, "min_p": 0.01, "repetition_penalty": 1.1}
@@ -63,7 +63,17 @@ def test_a_chat_stream_joins_to_the_whole_response(served):
         type(chunk).model_validate(chunk.to_dict())
 
 
-def test_a_stream_longer_than_the_engine_runs_ahead(served, plain):
+def test_a_stream_that_is_not_read_pauses_and_then_goes_on(plain):
+    exchange = prepare(plain, COMPLETIONS, {"prompt": "a", "stream": True, "max_tokens": 300, "ignore_eos": True})
+    [job], chunks = exchange.jobs, []
+    plain.runtime.engine.submit([job])
+    until(lambda: job.paused and not plain.runtime.engine.scheduler.has_work)
+    assert len(job.logprobs) < 100
+    until(lambda: chunks.extend(exchange.chunks()) or exchange.has_streamed_all)
+    assert len(chunks) == 300 + 1
+
+
+def test_a_long_stream(served, plain):
     chunks = served.complete("a", stream=True, seed=0, max_tokens=600, extra_body={"ignore_eos": True})
     assert (
         joined(list(chunks), "text") == plain.generate("a", seed=0, max_tokens=600, temperature=1, ignore_eos=True).text

@@ -1,5 +1,7 @@
 """Queues, clients that leave, and signals."""
 
+import contextlib
+import gc
 import json
 import re
 import signal
@@ -7,6 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
+import weakref
 
 import pytest
 from servers import COMPLETIONS, Served, long_tiny, serving, until
@@ -73,6 +76,20 @@ def test_a_full_queue_is_a_429_and_whoever_leaves_it_is_dropped(narrow, plain):
     queued(narrow, 0)
 
 
+def test_nothing_of_a_request_is_kept(narrow, monkeypatch):
+    jobs, engine = [], narrow.model.runtime.engine
+    submit = engine.submit
+    monkeypatch.setattr(engine, "submit", lambda new: (jobs.extend(map(weakref.ref, new)), submit(new)))
+    for options in [{}, {"stream": True}, {"echo": True, "logprobs": 1}, {"response_format": {"type": "json_object"}}]:
+        assert narrow.ask(COMPLETIONS, {"prompt": "abc", "n": 2} | options)[0] == 200
+    with contextlib.closing(narrow.send(COMPLETIONS, LONG | {"stream": True})) as abandoned:
+        abandoned.getresponse().close()
+    queued(narrow, 0)
+    assert_idle(narrow.model)
+    gc.collect()
+    assert len(jobs) == 11 and not any(job() for job in jobs[:-1])  # the last is assert_idle's
+
+
 def test_a_body_that_never_comes_gives_up_its_place(narrow, monkeypatch):
     monkeypatch.setattr("samebits.server.service.BODY_SECONDS", 0.05)
     assert narrow.ask(COMPLETIONS, b"{", **{"Content-Length": "9"})[0] == 408
@@ -99,6 +116,18 @@ def test_sigterm_drains_and_the_log_holds_no_prompt(tmp_path):
             assert f"{COMPLETIONS} 200" in log and "private" not in log and "Traceback" not in log
         finally:
             process.kill()
+
+
+def test_requests_that_outlast_the_time_to_drain_are_told_so():
+    with serving(load_plain(long_tiny(), threads=1), drain_seconds=0) as served:
+        held = Held(served.model, at=2)
+        connections = [served.send(COMPLETIONS, LONG | {"stream": stream}) for stream in (False, True)]
+        until(lambda: held.reached.is_set() and served.metric("queued_replies") == 2)
+        streamed = connections[1].getresponse()
+        served.server.should_exit = True
+        assert connections[0].getresponse().status == 503
+        assert b"stopped before the reply was complete" in streamed.read()
+        held.released.set()
 
 
 def test_mistakes_are_reported_before_the_model_loads(capsys, monkeypatch):

@@ -16,6 +16,7 @@ from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 from servers import CHAT, DIALECTS, HELLO, NAME, joined, load_dialect, long_tiny, serving
 from support import load_plain
 
+from samebits import InputError
 from samebits.openai_api import answer
 from samebits.sampling.sampler import Sampler
 from samebits.text import Tokenizer
@@ -56,7 +57,8 @@ def script(monkeypatch):
 
         def pick(self, logits, best):
             token = next(tokens)
-            assert self.constraint is None or self.constraint.allowed()[token], model.decode([token])
+            if self.constraint and not self.constraint.allowed()[token]:
+                raise InputError(f"the grammar forbids {model.decode([token])!r}")
             return token
 
         monkeypatch.setattr(Sampler, "pick", pick)
@@ -102,6 +104,20 @@ def test_a_forced_call_follows_its_schema_and_drafts_change_nothing(dialect, too
         assert tool_choice == "required" or call.function.name == "roll"
     with load_dialect(dialect.dialect) as plain:
         assert answer(plain, CHAT, {"messages": HELLO, **body})[1]["choices"] == response.to_dict()["choices"]
+
+
+def test_several_calls_unless_the_request_or_the_convention_has_one(dialect, script):
+    name, once = dialect.dialect, WRITTEN[dialect.dialect]
+    twice = {"mistral-list": f"[TOOL_CALLS][{OSLO}, {OSLO}]", "mistral-named": once * 2, "llama": f"{once}; {once}"}
+    text = twice.get(name, f"{once}\n{WRITTEN['hermes']}")
+    script(dialect.model, text)
+    calls = (
+        dialect.chat(tools=TOOLS, tool_choice="auto" if name == "llama" else "required").choices[0].message.tool_calls
+    )
+    assert len({call.id for call in calls}) == 2
+    script(dialect.model, text)
+    with pytest.raises(openai.BadRequestError, match="the grammar forbids"):
+        dialect.chat(tools=TOOLS, parallel_tool_calls=False)
 
 
 def test_tool_choice_none_offers_no_tools(dialect):

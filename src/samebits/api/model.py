@@ -50,7 +50,10 @@ class Model:
 
     @standard_floats()
     def generate(self, prompt: Any, *, suffix: str | None = None, **options: Any) -> Any:
-        """Continues a text or a list of ids, giving an Output. A list of prompts gives a list, as does n > 1."""
+        """Continues a text or a list of ids, giving an Output. A list of prompts gives a list, as does n > 1.
+
+        With a `suffix`, a code model writes what lies between the two.
+        """
         runtime, (items, many) = self.runtime, checks.one_or_many(prompt)
         ids = prompts.for_texts(runtime, items, many, suffix, options)
         return generating.generate(self, runtime, ids, many, False, options)

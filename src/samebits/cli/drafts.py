@@ -9,7 +9,14 @@ from samebits.cli import terminal
 if TYPE_CHECKING:
     from samebits.engine.stats import Stats
 
-_COLOURS = {"lookup": "yellow", "self": "green", "draft model": "cyan", "jacobi": "magenta", "lookahead": "blue"}
+_COLOURS = {
+    "lookup": "yellow",
+    "self": "green",
+    "draft model": "cyan",
+    "jacobi": "magenta",
+    "lookahead": "blue",
+    "grammar": "red",
+}
 
 
 def colour(proposer: str) -> str | None:

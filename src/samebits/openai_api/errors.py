@@ -4,14 +4,14 @@ from typing import Any
 
 from samebits.errors import NonFiniteError, SamebitsError
 
-_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error", 500: "server_error"}
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
 class ApiError(SamebitsError):
     def __init__(self, status: int, message: str, param: str | None = None, code: str | None = None) -> None:
         super().__init__(message)
         self.status = status
-        kind = _TYPES.get(status, "invalid_request_error")
+        kind = "server_error" if status >= 500 else _TYPES.get(status, "invalid_request_error")
         self.body: dict[str, Any] = {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
 

@@ -117,11 +117,15 @@ class Service:
     def _running(self, exchange: Exchange, receive: Receive) -> Iterator[Callable[[], Awaitable[None]]]:
         """Gives a function that waits for the jobs to progress, and raises if the client has left."""
         engine, jobs, event = self.model.runtime.engine, exchange.jobs, asyncio.Event()
+        event.set()  # a stream opens at once
         departure = asyncio.ensure_future(receive())  # after the body, the only message is a disconnection
         departure.add_done_callback(lambda _: event.set())
 
         async def progress() -> None:
-            await event.wait()
+            try:
+                await event.wait()
+            except asyncio.CancelledError:  # by uvicorn, when the time to drain is up
+                raise ApiError(503, "the server stopped before the reply was complete") from None
             event.clear()
             if departure.done():
                 raise ClientDisconnect
@@ -147,14 +151,13 @@ def _parse(data: bytearray) -> Any:
 
 async def _stream(exchange: Exchange, progress: Callable[[], Awaitable[None]], send: Send) -> None:
     await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-    while True:
+    ended = False
+    while not ended:
         try:
+            await progress()
             chunks, ended = exchange.chunks(), exchange.has_streamed_all
         except SamebitsError as error:
             chunks, ended = [api_error(error).body], True
         events = "".join(f"data: {_to_json(chunk)}\n\n" for chunk in chunks) + ("data: [DONE]\n\n" if ended else "")
         if events:
             await send({"type": "http.response.body", "body": events.encode(), "more_body": not ended})
-        if ended:
-            return
-        await progress()
