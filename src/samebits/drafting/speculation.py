@@ -50,9 +50,6 @@ class Speculation:
             self._copy.prepare()
         started = time.perf_counter()
         if economy.fixed_tokens or economy.verify.has_timed(batch):  # or else this pass shows what a plain one costs
-            for draft in drafts.values():
-                if draft.sampler.constraint:
-                    draft.extend(draft.sampler.constraint.forced(), proposer="grammar")
             self._drafter.propose(list(drafts.values()))
         trees = {key: draft.root.descendants() for key, draft in drafts.items()}
         # A node is never likelier than its parent and the sort is stable, so any number of the first form trees.

@@ -141,6 +141,8 @@ class Scheduler:
             limit = max(0, min(remaining, self.speculation.economy.fixed_tokens or DEEPEST))
             draft = Draft(job.tokens, limit, program.vocabulary, job.sampler, self._running[job], job.last_draft)
             draft.remaining, job.last_draft, drafts[job] = remaining, draft, draft
+            if job.sampler.constraint:
+                draft.extend(job.sampler.constraint.forced(), proposer="grammar")
         return self.speculation.propose(drafts, batch, max(0, self._backend.plan.max_wanted - batch))
 
     def _learn(self, entries: list[_Entry], lengths: list[int], seconds: float) -> None:
