@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
-from servers import CHAT, COMPLETIONS, HELLO, NAME, joined, long_tiny
-from support import bits, load_plain, some_ids
+from servers import CHAT, COMPLETIONS, HELLO, NAME, joined, long_tiny, until
+from support import Passes, bits, load_plain, memory_for, some_ids
 
-from samebits.openai_api import answer
+from samebits.openai_api import answer, prepare
 
 SAMPLED = {"temperature": 0.9, "top_p": 0.95, "presence_penalty": 0.2, "frequency_penalty": 0.1, "max_tokens": 20}
 EXTRA = {"top_k": 50, "min_p": 0.01, "repetition_penalty": 1.1}
@@ -63,7 +63,17 @@ def test_a_chat_stream_joins_to_the_whole_response(served):
         type(chunk).model_validate(chunk.to_dict())
 
 
-def test_a_stream_longer_than_the_engine_runs_ahead(served, plain):
+def test_a_stream_that_is_not_read_pauses_and_then_goes_on(plain):
+    exchange = prepare(plain, COMPLETIONS, {"prompt": "a", "stream": True, "max_tokens": 300, "ignore_eos": True})
+    [job], chunks = exchange.jobs, []
+    plain.runtime.engine.submit([job])
+    until(lambda: job.paused and not plain.runtime.engine.scheduler.has_work)
+    assert len(job.logprobs) < 100
+    until(lambda: chunks.extend(exchange.chunks()) or exchange.has_streamed_all)
+    assert len(chunks) == 300 + 1
+
+
+def test_a_long_stream(served, plain):
     chunks = served.complete("a", stream=True, seed=0, max_tokens=600, extra_body={"ignore_eos": True})
     assert (
         joined(list(chunks), "text") == plain.generate("a", seed=0, max_tokens=600, temperature=1, ignore_eos=True).text
@@ -97,6 +107,14 @@ def test_echo_with_logprobs(served, plain, max_tokens, as_ids):
     assert joined(chunks, "text") == choice.text
     for field, values in found:
         assert [value for chunk in chunks for value in getattr(chunk.choices[0].logprobs, field)] == values
+
+
+def test_echoed_prompts_are_read_once_even_if_the_cache_cannot_hold_them_all(plain):
+    prompts = [some_ids(500, seed) for seed in range(16)]
+    with load_plain(long_tiny(), threads=1, cache_memory=memory_for(plain, 64)) as model:
+        passes = Passes(model)
+        assert answer(model, COMPLETIONS, {"prompt": prompts, "echo": True, "logprobs": 1, "max_tokens": 1})[0] == 200
+    assert sum(passes.rows) == 16 * 500
 
 
 def test_echo_of_one_token_and_of_an_end_token(served, plain):
