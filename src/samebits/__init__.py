@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from samebits.api.results import Output, Score
     from samebits.drafting.draft import Draft, Drafter
     from samebits.engine.generation import Piece
+    from samebits.replaying.replay import replay
+    from samebits.replaying.verdict import Verdict
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,7 +32,9 @@ __all__ = [
     "SamebitsError",
     "Score",
     "Stream",
+    "Verdict",
     "load",
+    "replay",
 ]
 
 # Imported on first use, so that `samebits --help` does not wait for NumPy and LLVM.
@@ -43,7 +47,9 @@ _HOMES = {
     "Piece": "engine.generation",
     "Score": "api.results",
     "Stream": "api.generating",
+    "Verdict": "replaying.verdict",
     "load": "api.loading",
+    "replay": "replaying.replay",
 }
 
 

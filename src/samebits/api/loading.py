@@ -9,6 +9,7 @@ from samebits import system
 from samebits.api import checks, drafters, memory, options
 from samebits.api.lora import adapted
 from samebits.api.model import Model
+from samebits.api.origin import Recipe
 from samebits.api.runtime import Runtime
 from samebits.api.source import Source, open_source
 from samebits.api.weights import choose_formats, write_weights
@@ -110,6 +111,8 @@ def load(
     runtime = Runtime(
         backend, engine, source.tokenizer, defaults, source.end_ids, threads, tensors, digests, frozenset(adapter)
     )
+    adapter_name = None if lora is None else os.fspath(lora)
+    runtime.recipe = Recipe(source.name, source.revision, quantize, kv_dtype, adapter_name, bool(generation_config))
     if expect_fingerprint is not None and (found := runtime.fingerprint()) != expect_fingerprint:
         raise CheckpointError(f"{source.name} has fingerprint {found}, not the expected {expect_fingerprint}")
     return Model(source.name, source.revision, runtime)
