@@ -1,6 +1,6 @@
 """Weights as checkpoints hand them to backends: read piece by piece, so loading needs no second copy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -166,6 +166,12 @@ class Widened(View):
 
 def read_whole(tensor: Tensor) -> np.ndarray:
     return tensor.read(0, tensor.shape[0])
+
+
+def joined(pieces: Sequence[Groups]) -> Groups:
+    """The rows of each, one after another."""
+    arrays = {name: np.concatenate([getattr(piece, name) for piece in pieces]) for name in pieces[0].arrays()}
+    return replace(pieces[0], **arrays)
 
 
 def in_pieces(x: np.ndarray, size: int) -> np.ndarray:

@@ -152,9 +152,9 @@ def test_an_unsupported_dtype_is_named(tmp_path):
 
 
 def test_other_formats_are_refused_by_name(tmp_path):
-    (tmp_path / "a.gguf").write_bytes(b"GGUF")
-    assert_refused(tmp_path, "a.gguf is not supported")
-    assert_refused(tmp_path / "a.gguf", "a.gguf is not supported")
+    (tmp_path / "a.onnx").write_bytes(b"ONNX")
+    assert_refused(tmp_path, "a.onnx is not supported")
+    assert_refused(tmp_path / "a.onnx", "a.onnx is not supported")
 
 
 def test_a_folder_has_no_revisions(sharded):

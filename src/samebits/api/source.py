@@ -48,14 +48,25 @@ class Source:
 
 
 def open_source(name: str | os.PathLike[str], revision: str | None = None) -> Source:
-    checkpoint = open_checkpoint(name, revision)
-    config = dialects.standard_config(checkpoint.config, checkpoint.config_file, checkpoint.tensors)
+    return source_of(open_checkpoint(name, revision))
+
+
+def standard_config(checkpoint: Checkpoint) -> dict[str, Any]:
+    return dialects.standard_config(checkpoint.config, checkpoint.config_file, checkpoint.tensors)
+
+
+def source_of(checkpoint: Checkpoint) -> Source:
+    config = standard_config(checkpoint)
     tied = build_program(config, ())  # as if no head were stored
-    tensors = without_repeated_head(dialects.standard_tensors(checkpoint.tensors, tied), tied.aliases)
+    stored = checkpoint.tensors
+    standard = dict(stored) if checkpoint.is_standard else dialects.standard_tensors(stored, tied)
+    tensors = without_repeated_head(standard, tied.aliases)
     program = build_program(config, tensors) if tied.aliases and "lm_head.weight" in tensors else tied
     check_tensors(program, tensors)
-    is_mistral = config["model_type"] in ("mistral", "mixtral")
-    tokenizer = Tokenizer.from_folder(_tokenizer_folder(checkpoint), is_mistral)
+    if checkpoint.tokenizer:
+        tokenizer = Tokenizer.from_source(checkpoint.tokenizer)
+    else:
+        tokenizer = Tokenizer.from_folder(tokenizer_folder(checkpoint), config["model_type"] in ("mistral", "mixtral"))
     named = [checkpoint.generation_config.get("eos_token_id"), config.get("eos_token_id"), tokenizer.eos_id]
     listed = [token for ids in named if ids is not None for token in (ids if isinstance(ids, list) else [ids])]
     try:
@@ -66,7 +77,7 @@ def open_source(name: str | os.PathLike[str], revision: str | None = None) -> So
     return Source(checkpoint.name, checkpoint.revision, program, tensors, tokenizer, defaults, end_ids)
 
 
-def _tokenizer_folder(checkpoint: Checkpoint) -> Path:
+def tokenizer_folder(checkpoint: Checkpoint) -> Path:
     if not mamba.is_original(checkpoint.config) or any((checkpoint.folder / file).exists() for file in TOKENIZER_FILES):
         return checkpoint.folder
     from samebits.checkpoints.hub_download import download_some

@@ -17,11 +17,15 @@ from samebits.program import Program
 from samebits.tensors import CODE_TYPE, FLOAT_TYPES, ArrayTensor, CodedTensor, Tensor, read_whole
 
 
+def quantised_formats(program: Program, mode: str) -> dict[str, str]:
+    """Four bits in the embedding and the head cost much quality and save little."""
+    names = (name for name in program.matrices if name not in program.delicate_matrices)
+    return {name: "int8" if name in program.vocabulary_matrices else mode for name in names}
+
+
 def choose_formats(program: Program, dtypes: Mapping[str, np.dtype], quantize: str | None) -> dict[str, str]:
     formats = {name: dtypes[name].name for name in program.matrices}
-    if quantize:  # four bits in the embedding and the head cost much quality and save little
-        quantised = formats.keys() - program.delicate_matrices
-        formats |= {name: "int8" if name in program.vocabulary_matrices else quantize for name in quantised}
+    formats |= quantised_formats(program, quantize) if quantize else {}
     formats |= program.coded
     for names in program.products:
         if len({formats[name] for name in names}) > 1:

@@ -37,6 +37,15 @@ class HubCache:
         needed += layout.weight_files(snapshot, entry) if (snapshot / entry).is_file() else [entry]
         return [file for file in needed if file and not (snapshot / file).is_file()]
 
+    def gguf_files(self, commit: str) -> list[str]:
+        """As the hub listed them, so that a type means the same whatever has been downloaded. Else those at hand."""
+        if (listing := self._folder / ".gguf" / commit).is_file():
+            return listing.read_text(encoding="utf-8").split("\n")
+        return [path.relative_to(self.snapshot(commit)).as_posix() for path in self.snapshot(commit).rglob("*")]
+
+    def record_gguf_files(self, commit: str, files: list[str]) -> None:
+        self._write(self._folder / ".gguf" / commit, "\n".join(files))
+
     def record_absent(self, commit: str, file: str) -> None:
         marker = self._folder / ".no_exist" / commit / file
         marker.parent.mkdir(parents=True, exist_ok=True)
@@ -44,11 +53,13 @@ class HubCache:
 
     def record_commit(self, revision: str, commit: str) -> None:
         if self.commit_of(revision) != commit:
-            reference = self._folder / "refs" / revision
-            reference.parent.mkdir(parents=True, exist_ok=True)
-            draft = self._folder / f"{uuid.uuid4().hex}.incomplete"
-            draft.write_text(commit)
-            draft.replace(reference)
+            self._write(self._folder / "refs" / revision, commit)
+
+    def _write(self, path: Path, text: str) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self._folder / f"{uuid.uuid4().hex}.incomplete"
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
 
     def _known_absent(self, commit: str, file: str) -> bool:
         if (self._folder / ".no_exist" / commit / file).exists():

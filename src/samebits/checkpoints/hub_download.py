@@ -9,6 +9,8 @@ import huggingface_hub
 from huggingface_hub import constants, errors
 
 from samebits.checkpoints import layout
+from samebits.checkpoints.gguf.files import parts_of
+from samebits.checkpoints.gguf.finding import choose_gguf, gguf_models
 from samebits.checkpoints.hub_cache import HubCache
 from samebits.errors import CheckpointError
 
@@ -19,6 +21,21 @@ def download(cache: HubCache, revision: str) -> str:
     """Fetches what the cache lacks and returns the commit."""
     with _explained(cache, revision):
         return _download(cache, revision)
+
+
+def download_gguf(cache: HubCache, tag: str, revision: str) -> tuple[Path, str]:
+    """The snapshot, and the file's first part."""
+    with _explained(cache, revision, is_snapshot=False):
+        commit, listed = _listing(cache.model_id, cache.commit_of(revision) or revision)
+        first = choose_gguf(cache.model_id, listed, tag)
+        cache.record_gguf_files(commit, gguf_models(listed))
+        print(f"Downloading {first} of {cache.model_id} to {cache.root}", file=sys.stderr)
+        for file in parts_of(first):
+            if file not in listed:
+                raise CheckpointError(f"{cache.model_id} has no {file} at revision {revision}")
+            huggingface_hub.hf_hub_download(cache.model_id, file, revision=commit, cache_dir=cache.root)
+            cache.record_commit(revision, commit)
+        return cache.snapshot(commit), first
 
 
 def download_some(model_id: str, small: Sequence[str], main: Sequence[str]) -> Path:
@@ -37,13 +54,13 @@ def download_some(model_id: str, small: Sequence[str], main: Sequence[str]) -> P
 
 
 @contextlib.contextmanager
-def _explained(cache: HubCache, revision: str) -> Iterator[None]:
+def _explained(cache: HubCache, revision: str, is_snapshot: bool = True) -> Iterator[None]:
     try:
         yield
     except CheckpointError:
         raise
     except Exception as error:  # the HTTP and Xet clients share no base class, and change between releases
-        raise CheckpointError(_explain(error, cache, revision)) from error
+        raise CheckpointError(_explain(error, cache, revision, is_snapshot)) from error
 
 
 def _listing(model_id: str, revision: str) -> tuple[str, set[str]]:
@@ -77,7 +94,7 @@ def _download(cache: HubCache, revision: str) -> str:
     return commit
 
 
-def _explain(error: Exception, cache: HubCache, revision: str) -> str:
+def _explain(error: Exception, cache: HubCache, revision: str, is_snapshot: bool) -> str:
     model_id = cache.model_id
     if isinstance(error, errors.GatedRepoError):
         return f"{model_id} is gated: ask for access at {constants.ENDPOINT}/{model_id}, then run `hf auth login`"
@@ -91,7 +108,7 @@ def _explain(error: Exception, cache: HubCache, revision: str) -> str:
         cause = f"the hub answered {error.response.status_code}"
     else:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
-    commit = cache.commit_of(revision)
+    commit = cache.commit_of(revision) if is_snapshot else None
     if commit and cache.snapshot(commit).is_dir() and (missing := cache.missing_files(commit)):
         return f"{cache.snapshot(commit)} lacks {missing[0]}, and the download cannot be resumed: {cause}"
     return f"{model_id} is not a folder, is not in the cache and cannot be downloaded: {cause}"

@@ -16,15 +16,8 @@ WEIGHTS = (
     *("pytorch_model.bin", "pytorch_model.bin.index.json"),
     *("consolidated.00.pth", "model.pth", "model_int8.pth"),
 )
-GROUPS = (
-    CONFIGS,
-    (GENERATION_CONFIG,),
-    TOKENIZER_FILES,
-    ("tokenizer_config.json",),
-    ("special_tokens_map.json",),
-    ("chat_template.jinja",),
-    WEIGHTS,
-)
+TEXT_GROUPS = (TOKENIZER_FILES, ("tokenizer_config.json",), ("special_tokens_map.json",), ("chat_template.jinja",))
+GROUPS = (CONFIGS, (GENERATION_CONFIG,), *TEXT_GROUPS, WEIGHTS)
 INDEXES = tuple(file for file in WEIGHTS if file.endswith(".json"))
 _LOADABLE = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
 
@@ -43,7 +36,8 @@ def format_note(files: Collection[str], loadable: bool = True) -> str:
     """Ends an error message by saying why the weights among `files` were passed over."""
     for endings, note in (
         (_LOADABLE if loadable else (), "to use {} alone, give that file's path as the model"),
-        ((".gguf", ".onnx", ".h5", ".msgpack", ".npz"), "the format of {} is not supported"),
+        ((".gguf",) if loadable else (), "to use a GGUF file such as {}, put its type after the id, as in :Q4_K_M"),
+        ((".onnx", ".h5", ".msgpack", ".npz"), "the format of {} is not supported"),
     ):
         if found := sorted(file for file in files if file.endswith(endings)):
             return "; " + note.format(found[0])

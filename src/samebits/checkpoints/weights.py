@@ -20,6 +20,8 @@ def read_file(path: Path) -> dict[str, Tensor]:
     if opening[8:] != b"{":
         if opening.startswith((b"PK\x03\x04", b"\x80")):
             return read_pickle(path)
+        if path.suffix.lower() == ".gguf" and not opening.startswith(b"version h"):  # a Git LFS pointer is told below
+            raise CheckpointError(f"{path} is not a GGUF file, though it is named as one")
         if note := layout.format_note([path.name], loadable=False):
             raise CheckpointError(f"{path} is neither safetensors nor a PyTorch file{note}")
     return read_safetensors(path)

@@ -14,6 +14,7 @@ _COMMON_KEYS = {"rope_type", "type", "rope_theta", "partial_rotary_factor", "ori
 _KEYS_BY_KIND = {
     "default": {"factor"},
     "linear": {"factor"},
+    "divided": {"divisors"},  # one for each frequency, which is how GGUF stores llama3
     "llama3": {"factor", "low_freq_factor", "high_freq_factor"},
     "yarn": {
         "factor",
@@ -44,6 +45,12 @@ def read_rope(config: Config, head_size: int, turned: float = 1.0) -> tuple[Rota
         return plain, context
 
     frequencies = np.array(plain.frequencies)
+    if kind == "divided":
+        divisors = rope.unchecked("divisors")
+        usable = [x for x in divisors if type(x) is float and 1e-6 < x < 1e30] if isinstance(divisors, list) else []
+        if usable != divisors or len(usable) != len(frequencies):
+            rope.reject("divisors", f"must be {len(frequencies)} positive numbers")
+        return Rotation(tuple((frequencies / usable).tolist())), context
     key = "original_max_position_embeddings"
     original = (config if config.has(key) else rope).integer(key, context, most=MAX_CONTEXT)
     factor = rope.number("factor", context / original if kind == "yarn" else None, least=1, most=MAX_CONTEXT)

@@ -15,7 +15,7 @@ from samebits.text.messages import template_inputs
 from samebits.text.mistral_scheme import MistralScheme
 from samebits.text.scheme import TOKENIZER_FILES, Scheme, Span
 from samebits.text.scored import ScoredText, offsets_of, split_scored
-from samebits.text.source import read_source
+from samebits.text.source import TokenizerSource, read_source
 from samebits.text.spelling import Detokenizer
 
 Bos = bool | Literal["auto"]
@@ -33,13 +33,17 @@ class Tokenizer:
         """Other families have a plain tokenizer.model too, and do not chat as Mistral does."""
         file = next((name for name in TOKENIZER_FILES if Path(folder, name).exists()), TOKENIZER_FILES[0])
         if file == TOKENIZER_FILES[0]:
-            return cls(JsonScheme(read_source(Path(folder))))
+            return cls.from_source(read_source(Path(folder)))
         return cls(MistralScheme(Path(folder, file), can_chat=is_mistral or file != TOKENIZER_FILES[-1]))
+
+    @classmethod
+    def from_source(cls, source: TokenizerSource) -> "Tokenizer":
+        return cls(JsonScheme(source))
 
     @classmethod
     def of_bytes(cls) -> "Tokenizer":
         """Ids 0 to 255 are bytes; then <|endoftext|> (BOS, on request), <|im_start|> and <|im_end|> (EOS)."""
-        return cls(JsonScheme(byte_source()))
+        return cls.from_source(byte_source())
 
     def encode(self, text: str, bos: Bos = "auto") -> list[int]:
         """Control tokens in `text` count as such. "auto" adds BOS if tokenizer.json does; EOS is never added."""

@@ -61,6 +61,10 @@ class CpuBackend:
     def write_weight(self, name: str, tensor: Tensor) -> None:
         self._weights.write(name, tensor)
 
+    def buffer(self, name: str) -> np.ndarray:
+        """Lets a piece of a Program be given its inputs, and its results be read."""
+        return self._buffers.arrays[name]
+
     def run(self, spans: Sequence[Span], hidden: bool = False) -> PassResult:
         this_pass, tables = self._describe(spans)
         wanted, taps = this_pass.wanted, None

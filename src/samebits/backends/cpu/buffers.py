@@ -21,7 +21,7 @@ class Buffers:
         program = plan.program
         self.arrays: dict[str, np.ndarray] = {}
         self._records: dict[str, Buffer] = {}
-        self.logits = next(op.source for op in program.ops if isinstance(op, ops.LogSumExp))
+        self.logits = next((op.source for op in program.ops if isinstance(op, ops.LogSumExp)), "summary")
         # The targets of one Linear lie side by side, as its matrices do.
         linears = [op for op in program.ops if isinstance(op, ops.Linear)]
         for names in dict.fromkeys([*(op.targets for op in linears), *((name,) for name in program.widths)]):
@@ -30,7 +30,8 @@ class Buffers:
                 self._allocate({name: program.widths[name] for name in names}, rows)
         self._allocate({"summary": 3}, max_rows)
         self.max_rows = max_rows
-        self.matmul_inputs = system.allocate(max_rows * input_bytes(max(program.widths[op.source] for op in linears)))
+        widest = max((program.widths[op.source] for op in linears), default=1)
+        self.matmul_inputs = system.allocate(max_rows * input_bytes(widest))
         if mixture := next((op for op in program.ops if isinstance(op, ops.Experts)), None):  # all are alike
             inner, outer = program.shapes[mixture.gates_and_ups[0]]
             slots = max_rows * mixture.chosen
