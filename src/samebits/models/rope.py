@@ -14,7 +14,6 @@ _COMMON_KEYS = {"rope_type", "type", "rope_theta", "partial_rotary_factor", "ori
 _KEYS_BY_KIND = {
     "default": {"factor"},
     "linear": {"factor"},
-    "divided": {"divisors"},  # one for each frequency, which is how GGUF stores llama3
     "llama3": {"factor", "low_freq_factor", "high_freq_factor"},
     "yarn": {
         "factor",
@@ -26,6 +25,7 @@ _KEYS_BY_KIND = {
         "truncate",
         "finetuned",
     },
+    "divided": {"divisors"},  # one for each frequency, which is how GGUF stores llama3
 }
 _LENGTH_DEPENDENT_KINDS = ("dynamic", "dynamic-yarn", "longrope", "su")
 

@@ -59,6 +59,11 @@ class GroupedLayout:
     def _group(self, block: Value, index: Value) -> Value:
         return block + self._block_head + index * self._group_bytes
 
+    def _find(self, panel: Value, index: Value) -> tuple[Value, Value]:
+        """A group's block, and the group."""
+        block = panel + self.bytes_of(index - index % GROUPS_PER_BLOCK)
+        return block, self._group(block, index % GROUPS_PER_BLOCK)
+
     def _words(self, group: Value, column: Value, word: int) -> Value:
         return group + (self._head + word * SQUARE_ROW_BYTES) + 4 * column
 
@@ -66,9 +71,8 @@ class GroupedLayout:
         return read_set(lambda word: self._words(group, column, word).load(I32, current_isa().lanes), index, self._bits)
 
     def _factors(self, group: Value, column: Value, which: int) -> Value:
-        return (
-            (group + which * PANEL + column).load(I8, current_isa().lanes).convert("sext", I32).convert("sitofp", F32)
-        )
+        factors = (group + which * PANEL + column).load(I8, current_isa().lanes)
+        return factors.convert("sext", I32).convert("sitofp", F32)
 
     def _stored_pair(self, block: Value, group: Value, column: Value, which: int) -> list[Value]:
         """The scales, or if `which` is 1 the offsets, of a pair of vectors."""
@@ -77,50 +81,61 @@ class GroupedLayout:
             return pair
         return [x * self._factors(group, column + half, which) for half, x in zip((0, HALF), pair, strict=True)]
 
-    def arrange(self, rows: Groups, isa: Isa, target: np.ndarray) -> None:
-        """Writes whole panels, [panels, bytes], from rows that come quantised."""
-        panels, groups = len(target), rows.codes.shape[1]
+    def heads(self, rows: Groups) -> tuple[np.ndarray, np.ndarray]:
+        """The bytes before the codes of each block and of each group, for whole panels that come quantised."""
 
         def by_output(x: np.ndarray) -> np.ndarray:
             """[rows, ...] as [panels, ..., PANEL]"""
-            if len(x) % PANEL:
-                x = np.pad(x, [(0, -len(x) % PANEL), *[(0, 0)] * (x.ndim - 1)])
-            return np.moveaxis(x.reshape(panels, PANEL, *x.shape[1:]), 1, -1)
+            return x.reshape(len(x) // PANEL, PANEL, -1).swapaxes(1, 2)
 
-        def line(x: np.ndarray) -> np.ndarray:
-            return self._scales.arranged(by_output(x.astype(FLOAT_TYPES[self._form.scale_type])))
+        stored = [x for x in (rows.stored_scales, rows.stored_offsets) if x is not None]
+        lines = self._scales.arranged(by_output(np.stack(stored, axis=2).astype(FLOAT_TYPES[self._form.scale_type])))
+        return lines, lines if rows.factors is None else np.ascontiguousarray(by_output(rows.factors))
 
-        codes = rows.codes.view(np.uint8) + np.uint8(stored_offset(isa, self._form))
-        sets = np.ascontiguousarray(np.moveaxis(by_output(np.ascontiguousarray(codes).view(np.uint32)), 2, 0))
-        lines = np.concatenate([line(x) for x in (rows.stored_scales, rows.stored_offsets) if x is not None], axis=2)
-        heads = lines if rows.factors is None else by_output(rows.factors.view(np.uint8)).reshape(panels, groups, -1)
-        body = np.concatenate([heads, *(word.view(np.uint8) for word in to_words(list(sets), self._bits))], axis=2)
-        if not self._block_head:
-            target[:] = body.reshape(panels, -1)
-            return
-        for block, first in enumerate(range(0, groups, GROUPS_PER_BLOCK)):
-            place = target[:, self.bytes_of(first) : self.bytes_of(first + GROUPS_PER_BLOCK)]
-            place[:, : self._block_head] = lines[:, block]
-            place[:, self._block_head :] = body[:, first : first + GROUPS_PER_BLOCK].reshape(panels, -1)
+    def arrange(
+        self, codes: Value, block_heads: Value, heads: Value, panels: Value, groups: Value, target: Value, square: Value
+    ) -> None:
+        """Puts row-major `codes`, and what `heads` gave, in their places."""
+        isa = current_isa()
+
+        def copy(source: Value, index: Value, size: int, place: Value) -> None:
+            for start in range(0, size, CACHE_LINE):
+                (place + start).store((source + index * size + start).load(I8, CACHE_LINE))
+
+        for panel in loop(0, panels):
+            for index in loop(0, groups):
+                block, group = self._find(target + panel * self.bytes_of(groups), index)
+                number = panel * ceil_div(groups, GROUPS_PER_BLOCK) + index // GROUPS_PER_BLOCK
+                copy(block_heads, number, self._block_head, block)
+                copy(heads, panel * groups + index, self._head, group)
+                for column in loop(0, PANEL):
+                    source = codes + ((panel * PANEL + column) * groups + index) * GROUP
+                    for k in range(SETS):
+                        (square + k * SQUARE_ROW_BYTES + 4 * column).store((source + 4 * k).load(I32))
+                for column in loop(0, PANEL, isa.lanes):
+                    sets = [(square + k * SQUARE_ROW_BYTES + 4 * column).load(I32, isa.lanes) for k in range(SETS)]
+                    self._store_sets(sets, group, column)
+
+    def _store_sets(self, sets: Sequence[Value], group: Value, column: Value) -> None:
+        offset = stored_offset(current_isa(), self._form)
+        for index, word in enumerate(to_words([(codes.view(I8) + offset).view(I32) for codes in sets], self._bits)):
+            self._words(group, column, index).store(word)
 
     def encode(self, square: Value, group: Value) -> None:
         isa = current_isa()
-        offset = stored_offset(isa, self._form)
         for column in loop(0, PANEL, isa.lanes):
             weights = [(square + k * SQUARE_ROW_BYTES + 4 * column).load(F32, isa.lanes) for k in range(GROUP)]
             codes, scale = QUANTIZERS[self._name](NATIVE, weights)
             (square + 4 * column).store(scale)
-            placed = [((nearest_integer(code) + offset) & 0xFF) << k % 4 * 8 for k, code in enumerate(codes)]
+            placed = [(nearest_integer(code) & 0xFF) << k % 4 * 8 for k, code in enumerate(codes)]
             sets = [placed[k] | placed[k + 1] | placed[k + 2] | placed[k + 3] for k in range(0, GROUP, 4)]
-            for index, word in enumerate(to_words(sets, self._bits)):
-                self._words(group, column, index).store(word)
+            self._store_sets(sets, group, column)
         for column in loop(0, HALF, isa.lanes):
             self._scales.store_pair(group, column, FLOAT32.load_pair(square, column))
 
     def decode(self, panel: Value, index: Value, square: Value) -> None:
         isa, form = current_isa(), self._form
-        block = panel + self.bytes_of(index - index % GROUPS_PER_BLOCK)
-        group = self._group(block, index % GROUPS_PER_BLOCK)
+        block, group = self._find(panel, index)
         flip = -form.lowest - stored_offset(isa, form)  # makes a signed code an offset one
         for column in loop(0, HALF, isa.lanes):
             scales, *offsets = (self._stored_pair(block, group, column, which) for which in range(1 + form.has_offset))

@@ -81,20 +81,22 @@ class PackedWeights:
             values = read_whole(tensor).reshape(outputs, -1).T.ravel()
             self._memory[self._offsets[name] :][: 4 * len(values)].view(np.float32)[:] = values
             return
-        format_name, (panels, groups) = self._plan.formats[name], panels_and_groups(tensor.shape)
-        layout, square = FORMATS[format_name], np.empty(SQUARE_BYTES, np.uint8)
-        memory = self._memory[self._offsets[name] :][: packed_bytes(self._plan, name)].reshape(panels, -1)
+        format_name, (_, groups) = self._plan.formats[name], panels_and_groups(tensor.shape)
+        layout, library = FORMATS[format_name], load_library(define_packing, self._isa, format_name)
+        square = np.empty(SQUARE_BYTES, np.uint8)
         step = max(1, _READ_BYTES // (PANEL * groups * GROUP * tensor.dtype.itemsize)) * PANEL
-        pack = None
         for first in range(0, outputs, step):
-            stop, target = min(first + step, outputs), memory[first // PANEL : (first + step) // PANEL]
+            stop, target = min(first + step, outputs), self.address(name) + first // PANEL * layout.bytes_of(groups)
+            place = ceil_div(stop - first, PANEL), groups, target, square.ctypes.data
             if isinstance(tensor, CodedTensor):
                 assert isinstance(layout, GroupedLayout)
-                layout.arrange(tensor.read_groups(first, stop), self._isa, target)
+                coded = tensor.read_groups(first, stop)
+                if spare := -(stop - first) % PANEL:  # what the outputs past the last compute is never read
+                    coded = coded[np.pad(np.arange(stop - first), (0, spare))]
+                arrays = np.ascontiguousarray(coded.codes), *layout.heads(coded)
+                library.function("arrange", 7)(*(array.ctypes.data for array in arrays), *place)
                 continue
             rows = tensor.read(first, stop)
             if len(rows) % PANEL or rows.shape[1] % GROUP:
                 rows = np.pad(rows, [(0, -len(rows) % PANEL), (0, -rows.shape[1] % GROUP)])
-            pack = pack or load_library(define_packing, self._isa, format_name).function("pack", 6)
-            source = rows.ctypes.data, SOURCE_TYPES.index(rows.dtype), len(target), groups
-            pack(*source, target.ctypes.data, square.ctypes.data)
+            library.function("pack", 6)(rows.ctypes.data, SOURCE_TYPES.index(rows.dtype), *place)

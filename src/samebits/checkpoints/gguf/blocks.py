@@ -61,6 +61,9 @@ def _fields(packed: np.ndarray, run: int, bits: int) -> np.ndarray:
 
 def _six_bit_factors(packed: np.ndarray) -> np.ndarray:
     """The first four groups' factors lie whole in bytes. The last four have a nibble, and two bits above the others."""
-    whole = packed[:, :8].reshape(-1, 2, 4)
-    nibbles = np.stack([packed[:, 8:] & 0x0F, packed[:, 8:] >> 4], axis=1)
-    return np.concatenate([whole & 0x3F, nibbles | whole >> 6 << 4], axis=2).swapaxes(1, 2)
+    *wholes, nibbles = np.ascontiguousarray(packed).view(np.uint32).T
+    factors = np.empty((len(packed), 8, 2), np.uint8)
+    for which, whole in enumerate(wholes):
+        last = nibbles >> 4 * which & 0x0F0F0F0F | whole >> 2 & 0x30303030
+        factors.reshape(-1)[which::2] = np.stack([whole & 0x3F3F3F3F, last], axis=1).view(np.uint8).ravel()
+    return factors

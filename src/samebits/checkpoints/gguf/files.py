@@ -79,7 +79,7 @@ def _tensor(header: Header, entry: Entry) -> tuple[Tensor, int]:
 
     def raw(weights: int, size: int) -> FileTensor:
         if width % weights or not outer:
-            raise CheckpointError(f"{header.path} is damaged: tensor {entry.name} has a shape that its type cannot")
+            raise CheckpointError(f"{header.path} is damaged: the shape of tensor {entry.name} does not suit its type")
         return stored((rows, width // weights * size), _BYTE)
 
     if entry.type in CODED_TYPES:
