@@ -1,0 +1,53 @@
+"""`samebits quantize`."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from samebits.cli import inputs, terminal
+from samebits.cli.options import DEFAULT_MODEL, ModelName
+
+
+def quantize(
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")],
+    mode: Annotated[str, Option(metavar="int8|int4|int4-gptq", help="int4-gptq is slow to make, and loses far less.")],
+    name: ModelName = DEFAULT_MODEL,
+    revision: Annotated[str | None, Option(help="A branch, tag or commit on the hub.")] = None,
+    group_size: Annotated[int, Option(metavar="32|64|128|256", help="The weights that share a scale.")] = 32,
+    calibration: Annotated[
+        Path | None, Option(metavar="FILE", help="UTF-8 text for GPTQ. By default, the model samples its own.")
+    ] = None,
+    calibration_tokens: Annotated[int | None, Option(help="The most tokens for GPTQ.  [default: 16384]")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a model that this command wrote to DIR.")] = False,
+    threads: Annotated[int | None, Option(help="By default, one for each usable physical core.")] = None,
+) -> None:
+    """Save a smaller copy of a model."""
+    from samebits.api.memory import describe
+    from samebits.quantizing import run
+
+    logged: set[str] = set()
+
+    def progress(message: str) -> None:
+        """A log file gets each tenth of the way."""
+        if sys.stderr.isatty():
+            terminal.progress(message)
+        elif (step := re.sub(r"\d%", "", message)) not in logged:
+            logged.add(step)
+            terminal.note(message)
+
+    size = run.quantize(
+        name,
+        mode,
+        output,
+        revision=revision,
+        group_size=group_size,
+        calibration=inputs.read_file(calibration) if calibration else None,
+        calibration_tokens=calibration_tokens,
+        overwrite=overwrite,
+        threads=threads,
+        progress=progress,
+    )
+    terminal.note(f"Wrote {output}, with {describe(size)} of weights")
