@@ -11,6 +11,7 @@ from worker import Contender
 ENGINES = ["samebits", "llama.cpp", "openvino", "ctranslate2"]
 PRECISIONS = ["16-bit", "int8", "int4"]
 GGUF_TYPES = {"16-bit": ["BF16", "F16"], "int8": ["Q8_0"], "int4": ["Q4_0"]}
+SHARED_TYPES = ["Q4_K_M", "Q8_0"]  # as a precision: samebits opens llama.cpp's file
 # llama.cpp's default waits for a match of 12 tokens, which a short reply seldom has.
 SHORT_NGRAMS = ["--spec-ngram-simple-size-n", "3", "--spec-ngram-simple-size-m", "4"]
 
@@ -43,6 +44,8 @@ class Lineup:
 
     def samebits(self) -> Iterator[tuple[str, dict]]:
         plain = {"model": self.model, "quantize": None if self.precision == "16-bit" else self.precision}
+        if self.precision in SHARED_TYPES:
+            plain = {"model": self.file(f"{self.precision}.gguf"), "quantize": None}
         yield PLAIN, plain
         if self.drafting:
             yield AUTO, {**plain, "draft": "auto"}
@@ -58,7 +61,7 @@ class Lineup:
             server = str(self.llama_cpp_bin / "llama-server")
             return {"server": server, "file": self.file(f"{kind}.gguf"), "options": options}
 
-        kinds = GGUF_TYPES[self.precision]
+        kinds = GGUF_TYPES.get(self.precision, [self.precision])
         if not self.drafting:
             for kind, flash in product(kinds, ["on", "off"]):
                 yield f"{kind}, flash attention {flash}", settings(kind, "-fa", flash)

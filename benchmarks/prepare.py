@@ -36,7 +36,7 @@ def convert_to_ctranslate2(model: str, target: Path) -> None:
 def prepare(model: str, is_drafter: bool, args: argparse.Namespace) -> None:
     file = partial(peer_file, args.models, model)
     bf16 = write(file("BF16.gguf"), partial(convert_to_gguf, args.llama_cpp_source, model))
-    for kind in ["F16", "Q8_0", "Q4_0"]:
+    for kind in ["F16", "Q8_0", "Q4_0", "Q4_K_M"]:
         write(file(f"{kind}.gguf"), partial(quantize_gguf, args.llama_cpp_bin, bf16, kind))
     if not is_drafter:
         write(file("ctranslate2-int8"), partial(convert_to_ctranslate2, model))

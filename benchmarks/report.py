@@ -49,11 +49,15 @@ def plain_report(results: list[Result]) -> Iterator[str]:
     yield from wave_note(results)
 
 
+def without_loops(results: list[Result]) -> list[int]:
+    """The prompts that count. Drafters predict a loop perfectly, which would inflate the speed-up."""
+    by_prompt = zip(*(result.replies[CHAT] for result in results), strict=True)
+    return [index for index, replies in enumerate(by_prompt) if not any(reply.looped for reply in replies)]
+
+
 def chat_report(results: list[Result]) -> Iterator[str]:
     ours = {r.contender.label: r.replies[CHAT] for r in results if r.contender.engine == "samebits"}
-    count = len(results[0].replies[CHAT])
-    # Drafters predict a loop perfectly, which would inflate the speed-up.
-    kept = [index for index in range(count) if not any(replies[index].looped for replies in ours.values())]
+    count, kept = len(results[0].replies[CHAT]), without_loops(results)
     yield f"{len(kept)} of {count} prompts; left out because a samebits reply looped: {count - len(kept)}.\n"
     if not kept:
         return
