@@ -38,7 +38,8 @@ def names_a_model(draft: Any) -> bool:
         if isinstance(draft, type):
             raise InputError(f"draft is the class {draft.__name__}: pass an instance of it")
         return False
-    if isinstance(draft, Source | os.PathLike) or (isinstance(draft, str) and ("/" in draft or os.path.exists(draft))):
+    is_name = isinstance(draft, str) and ("/" in draft or draft.startswith("ollama:") or os.path.exists(draft))
+    if is_name or isinstance(draft, Source | os.PathLike):
         return True
     raise InputError(
         f"draft must be None, {', '.join(map(repr, NAMES))}, a model, its hub id or path, "

@@ -24,7 +24,6 @@ from samebits.errors import CheckpointError
 from samebits.native.float_mode import standard_floats
 from samebits.numerics.quantize import QUANTIZERS
 from samebits.sampling.settings import Settings
-from samebits.tensors import CODE_TYPE
 
 OTHER_SPELLINGS = {
     **dict.fromkeys(["load_in_8bit", "load_in_4bit", "quantization", "dtype", "torch_dtype"], "quantize"),
@@ -83,8 +82,8 @@ def load(
     defaults = options.checkpoint_defaults(source.generation_config) if generation_config else Settings()
     tensors = {name: source.tensors[name] for name in source.program.shapes}
     dtypes = {name: tensor.dtype for name, tensor in tensors.items()}
-    if quantize == "int4" and CODE_TYPE in dtypes.values():
-        raise CheckpointError(f'{source.name} is already int8: load the unquantised model with quantize="int4"')
+    if quantize == "int4" and (coded := ", ".join(sorted(set(source.program.coded.values())))):
+        raise CheckpointError(f'{source.name} is already {coded}: load the unquantised model with quantize="int4"')
     adapter = {} if lora is None else open_adapter(lora, source.program)
     plan = Plan(source.program, choose_formats(source.program, dtypes, quantize), kv_dtype)
     home = choose_home(plan, device, compile, cache_bytes)

@@ -11,8 +11,10 @@ from samebits.cli import terminal, usage
 from samebits.cli.batch import batch
 from samebits.cli.bench import bench
 from samebits.cli.chat import chat
+from samebits.cli.eval import eval
 from samebits.cli.generate import generate
 from samebits.cli.groups import with_option_groups
+from samebits.cli.quantize import quantize
 from samebits.cli.replay import replay
 from samebits.cli.score import score
 from samebits.cli.serve import serve
@@ -26,7 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (chat, generate, score, serve, batch, replay, verify, bench):
+for command in (chat, generate, score, serve, batch, replay, quantize, eval, verify, bench):
     app.command()(with_option_groups(command))
 
 

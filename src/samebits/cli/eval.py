@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from samebits.cli import inputs, results, terminal
+from samebits.cli.eval_tasks import TaskOptions, run_tasks
 from samebits.cli.loading import load
 from samebits.cli.options import DEFAULT_MODEL, AsJson, EngineOptions, ModelName, ModelOptions
 from samebits.errors import InputError
@@ -28,15 +29,23 @@ class TextOptions:
 
 def eval(
     on_text: TextOptions,
+    on_tasks: TaskOptions,
     loading: ModelOptions,
     engine: EngineOptions,
     name: ModelName = DEFAULT_MODEL,
     as_json: AsJson = False,
 ) -> None:
-    """Measure a model's perplexity on a text, and what it lost against another."""
-    if on_text.text is None:
-        raise InputError("give a text to measure on with --text")
-    evaluate_text(name, on_text, loading, engine, as_json)
+    """Measure a model's perplexity on a text and what it lost against another, or run lm-eval's tasks."""
+    if (on_text.text is None) == (not on_tasks.tasks):
+        raise InputError("give either a text to measure on with --text, or lm-eval's tasks with --tasks")
+    unused, needed = (on_tasks, "--tasks") if on_text.text else (on_text, "--text")
+    for field in dataclasses.fields(unused):
+        if getattr(unused, field.name) != field.default:
+            raise InputError(f"--{field.name.replace('_', '-')} goes with {needed}")
+    if on_text.text:
+        return evaluate_text(name, on_text, loading, engine, as_json)
+    with load(name, loading, engine) as model:
+        run_tasks(model, on_tasks, as_json)
 
 
 def evaluate_text(name: str, options: TextOptions, loading: ModelOptions, engine: EngineOptions, as_json: bool) -> None:

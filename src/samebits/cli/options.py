@@ -20,7 +20,7 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
-MODEL_OPTION = Option("--model", "-m", metavar="MODEL", help="A hub id, a folder or a file.")
+MODEL_OPTION = Option("--model", "-m", metavar="MODEL", help="A hub id, a folder, a file, ID:Q4_K_M or ollama:NAME.")
 ModelName = Annotated[str, MODEL_OPTION]
 AsJson = Annotated[bool, Option("--json", help="Print each result's fields as one line of JSON.")]
 TextFile = Annotated[

@@ -9,6 +9,7 @@ from typer import Option
 
 from samebits.cli import inputs, terminal
 from samebits.cli.options import DEFAULT_MODEL, ModelName
+from samebits.errors import describe_size
 
 
 def quantize(
@@ -25,7 +26,6 @@ def quantize(
     threads: Annotated[int | None, Option(help="By default, one for each usable physical core.")] = None,
 ) -> None:
     """Save a smaller copy of a model."""
-    from samebits.api.memory import describe
     from samebits.quantizing import run
 
     logged: set[str] = set()
@@ -50,4 +50,4 @@ def quantize(
         threads=threads,
         progress=progress,
     )
-    terminal.note(f"Wrote {output}, with {describe(size)} of weights")
+    terminal.note(f"Wrote {output}, with {describe_size(size)} of weights")
