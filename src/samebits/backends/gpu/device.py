@@ -47,6 +47,7 @@ class Device:
             torch.cuda.empty_cache()
             return torch.cuda.mem_get_info()[0]
 
+    @torch.inference_mode(False)  # or a model loaded in that mode could not be written by its own threads
     def zeros(self, count: int, dtype: torch.dtype, purpose: str) -> torch.Tensor:
         try:
             return torch.zeros(count, dtype=dtype, device=self.place)
