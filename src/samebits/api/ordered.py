@@ -18,7 +18,7 @@ def map_in_order(
     runtime: Runtime, work: Callable[[Item], Result], items: Iterable[Item], size: Callable[[Item], int]
 ) -> Iterator[Result]:
     """`work` waits for the model, so its calls share passes. `size` is about how many bytes an item holds."""
-    threads = min(runtime.engine.scheduler._limits.max_batch, _MOST_THREADS)
+    threads = min(runtime.engine.scheduler.limits.max_batch, _MOST_THREADS)
     pool = ThreadPoolExecutor(threads, "samebits-row")
     pending: deque[tuple[Future[Result], int]] = deque()
     held = 0

@@ -40,7 +40,7 @@ class _Entry:
 
 class Scheduler:
     def __init__(self, backend: Backend, limits: Limits, speculate: Callable[[StateStore], Speculation | None]) -> None:
-        self._backend, self._limits, self._speculate = backend, limits, speculate
+        self._backend, self.limits, self._speculate = backend, limits, speculate
         self.waiting: deque[Job] = deque()
         self._running: dict[Job, SequenceState] = {}  # oldest first
         self._paused: list[Job] = []
@@ -56,7 +56,7 @@ class Scheduler:
         """Drops all state. Running jobs would start again from their tokens."""
         self.waiting.extendleft(reversed(self._running))
         self._running = {}
-        self.store = StateStore(self._backend.plan.layout, self._limits.pages, self._limits.idle_pages)
+        self.store = StateStore(self._backend.plan.layout, self.limits.pages, self.limits.idle_pages)
         self.speculation = self._speculate(self.store)
 
     def fail_all(self, error: BaseException) -> None:
@@ -124,13 +124,13 @@ class Scheduler:
             return bool(rows) and job.take(result, rows)
         finally:
             self.store.commit(entry.staged, last_row, job.tokens if self._reuses(job) else None)
-            if not self._limits.cache and state.length == len(job.tokens) - 1 and rows:
+            if not self.limits.cache and state.length == len(job.tokens) - 1 and rows:
                 self.store.release(state)
 
     def _propose(self) -> dict[Hashable, Proposal]:
         """Only for passes that read no prompt: those are bound by arithmetic, and have no rows to spare."""
         batch, program = len(self._running), self._backend.plan.program
-        if not (self.speculation and self.drafting) or (self.waiting and batch < self._limits.max_batch):
+        if not (self.speculation and self.drafting) or (self.waiting and batch < self.limits.max_batch):
             return {}
         replies = [job for job in self._running if isinstance(job, GenerationJob) and job.passes and self._decodes(job)]
         if not replies or len(replies) < batch or self.speculation.rests(batch):
@@ -165,7 +165,7 @@ class Scheduler:
         return job.paused and not job.cancelled and not self.draining
 
     def _reuses(self, job: Job) -> bool:
-        return self._limits.cache and (self._limits.prefix_cache or job.always_reuses)
+        return self.limits.cache and (self.limits.prefix_cache or job.always_reuses)
 
     def _let_go(self, job: Job) -> None:
         state = self._running.pop(job)
@@ -180,7 +180,7 @@ class Scheduler:
     def _schedule(self, proposals: dict[Hashable, Proposal]) -> list[_Entry]:
         """Every running job, oldest first, then as many waiting ones as the pass has room for."""
         entries: list[_Entry] = []
-        prompt_rows, wanted_rows = self._limits.chunk_size, self._backend.plan.max_wanted
+        prompt_rows, wanted_rows = self.limits.chunk_size, self._backend.plan.max_wanted
         in_line, may_admit = deque(self._running), True
         while wanted_rows and (in_line or (prompt_rows and may_admit and self._admit(in_line, entries))):
             job = in_line.popleft()
@@ -212,7 +212,7 @@ class Scheduler:
         return _Entry(job, staged, wanted + len(parents), proposal)
 
     def _admit(self, in_line: deque[Job], entries: list[_Entry]) -> bool:
-        if not self.waiting or len(self._running) >= self._limits.max_batch or self.waiting[0].cancelled:
+        if not self.waiting or len(self._running) >= self.limits.max_batch or self.waiting[0].cancelled:
             return False
         job = self.waiting[0]
         state = self.store.open(job.tokens[: job.next_wanted] if self._reuses(job) else ())
