@@ -23,7 +23,7 @@ def score(runtime: Runtime, texts: Any, context: Any, bos: Any, top_logprobs: An
     started = []
     for index, (item, before) in enumerate(zip(items, contexts, strict=True)):
         try:
-            started.append(_start(runtime, _split(runtime, item, before, bos), top))
+            started.append(start(runtime, _split(runtime, item, before, bos), top))
         except InputError as error:
             raise (InputError(f"input {index}: {error}") if many else error) from None
     runtime.engine.run([job for job, _ in started if job.tokens])
@@ -49,7 +49,7 @@ def _split(runtime: Runtime, text: Any, context: Any, bos: Any) -> ScoredText:
     return ScoredText(before, ids, *tokenizer.pieces(ids, before))
 
 
-def _start(runtime: Runtime, text: ScoredText, top: int) -> tuple[ReadJob, Score]:
+def start(runtime: Runtime, text: ScoredText, top: int) -> tuple[ReadJob, Score]:
     """The job fills in the Score's log-probs."""
     tokens = runtime.ids("the text", [*text.context_ids, *text.token_ids])
     runtime.require_fit("the text with its context" if text.context_ids else "the text", tokens)

@@ -66,7 +66,7 @@ class CompletionExchange(Exchange):
             own = tokenizer.split_scored(prompt) if prompt else ScoredText(ids, [], [], [])
             added = len(own.context_ids)  # a BOS, which has no characters in the prompt
             pieces, offsets = [""] * added + own.pieces, [(0, 0)] * added + own.offsets
-        job, score = scoring._start(self.runtime, ScoredText([], ids, pieces, offsets), self.request.logprobs or 0)
+        job, score = scoring.start(self.runtime, ScoredText([], ids, pieces, offsets), self.request.logprobs or 0)
         if job.tokens:
             self.prompt_jobs.append(job)
             self.jobs.append(job)
