@@ -5,6 +5,7 @@ import sys
 import time
 
 import pytest
+from answers import answer
 from support import Passes, load_tiny, memory_for
 from tiny_checkpoints import save_tiny_llama
 
@@ -60,7 +61,7 @@ def test_each_kind_of_row_equals_the_api(batch, out, api):
     assert bad["results"] is None and bad["error"] == {"code": "invalid_request", "message": "the prompt is empty"}
     body = {"messages": CHAT, "seed": seed_of(3, 5), **options}
     response = request["response"]
-    assert (response["status_code"], response["body"]) == openai_api.answer(api, openai_api.CHAT, body, repeatable=True)
+    assert (response["status_code"], response["body"]) == answer(api, openai_api.CHAT, body, repeatable=True)
     assert ids["results"][0]["digest"] == api.generate([5, 6], max_tokens=2).digest
     assert (prompt["id"], chat["metadata"], request["custom_id"]) == (7, ROWS[1]["metadata"], "x")
     assert len({seed_of(seed, line) for seed in range(9) for line in range(9)}) == 81

@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
+from answers import answer
 from servers import CHAT, COMPLETIONS, HELLO, NAME, joined, long_tiny, until
 from support import Passes, bits, load_plain, memory_for, some_ids
 
-from samebits.openai_api import answer, prepare
+from samebits.openai_api import prepare
 
 SAMPLED = {"temperature": 0.9, "top_p": 0.95, "presence_penalty": 0.2, "frequency_penalty": 0.1, "max_tokens": 20}
 EXTRA = {"top_k": 50, "min_p": 0.01, "repetition_penalty": 1.1}

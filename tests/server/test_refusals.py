@@ -146,7 +146,8 @@ def test_a_missing_extra_is_named():
         """
 import sys, samebits, support
 sys.modules.update(pydantic=None, llguidance=None)
-from samebits.openai_api import CHAT, answer
+from answers import answer
+from samebits.openai_api import CHAT
 model = support.load_tiny()
 for call in (lambda: answer(model, CHAT, {}), lambda: model.generate("a", json_schema={})):
     try:

@@ -10,6 +10,7 @@ import jsonschema
 import openai
 import pydantic
 import pytest
+from answers import answer
 from mistral_common.protocol.fim.request import FIMRequest
 from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
@@ -17,7 +18,6 @@ from servers import CHAT, DIALECTS, HELLO, NAME, joined, load_dialect, long_tiny
 from support import load_plain
 
 from samebits import InputError
-from samebits.openai_api import answer
 from samebits.sampling.sampler import Sampler
 from samebits.text import Tokenizer
 

@@ -2,10 +2,11 @@
 
 import dataclasses
 
+from answers import answer
 from support import load_plain, tiny
 
 import samebits
-from samebits.openai_api import COMPLETIONS, answer
+from samebits.openai_api import COMPLETIONS
 
 
 def test_replay(sentencepiece):

@@ -82,7 +82,6 @@ class BatchWorker:
         body = _fields(fields["body"])
         overruled = {"max_tokens"} if "max_completion_tokens" in body else set()
         body = {name: value for name, value in self.options.items() if name not in overruled} | body
-        # Not `answer`, which would turn a lack of memory on this machine into the row's own error.
         exchange = openai_api.prepare(
             self.model, fields.get("url", ""), body, seed=seed, name=self.served_name, repeatable=True
         )

@@ -1,0 +1,17 @@
+"""OpenAI's answers with no HTTP."""
+
+from samebits import SamebitsError
+from samebits.openai_api import ApiError, api_error, prepare
+
+
+def answer(model, url, body, **options):
+    """The status and the body. The options are those of `prepare`."""
+    try:
+        exchange = prepare(model, url, body, **options)
+        if exchange.request.stream:
+            raise ApiError(400, "stream is not available here", "stream")
+        model.runtime.engine.run(exchange.jobs)
+        return 200, exchange.response()
+    except SamebitsError as error:
+        failure = api_error(error)
+        return failure.status, failure.body
