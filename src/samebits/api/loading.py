@@ -23,6 +23,8 @@ from samebits.engine.scheduler import Limits, Scheduler
 from samebits.errors import CheckpointError
 from samebits.native.float_mode import standard_floats
 from samebits.numerics.quantize import QUANTIZERS
+from samebits.parallel.backend import Ranks
+from samebits.parallel.joining import join
 from samebits.sampling.settings import Settings
 
 OTHER_SPELLINGS = {
@@ -31,6 +33,8 @@ OTHER_SPELLINGS = {
     **dict.fromkeys(["adapter", "adapter_path", "lora_path", "peft_model_id"], "lora"),
     "device_map": "device",
     "use_cache": "cache",
+    "tensor_parallel_size": "tensor_parallel",
+    **dict.fromkeys(["pipeline_parallel_size", "num_pipeline_ranks"], "pipeline_parallel"),
     **dict.fromkeys(["assistant_model", "draft_model", "speculative_model"], "draft"),
     **dict.fromkeys(["num_assistant_tokens", "num_speculative_tokens", "speculate_k"], "draft_tokens"),
 }
@@ -56,6 +60,8 @@ def load(
     cache_memory: int | str | None = None,
     draft: Any = "auto",
     draft_tokens: int | None = None,
+    tensor_parallel: int | None = None,
+    pipeline_parallel: int | None = None,
     **unknown: Any,
 ) -> Model:
     """Loads a hub id, a folder or a file. No option from `device` on can change a bit of any result."""
@@ -71,12 +77,14 @@ def load(
     }
     for name, value in switches.items():
         checks.flag(name, value)
-    threads = system.usable_cores() if threads is None else checks.integer("threads", threads, 1, 1024)
+    asked_threads = None if threads is None else checks.integer("threads", threads, 1, 1024)
+    threads = asked_threads or system.usable_cores()
     chunk_size = 512 if chunk_size is None else checks.integer("chunk_size", chunk_size, 1, 1 << 14)
     max_batch = 64 if max_batch is None else checks.integer("max_batch", max_batch, 1, 1 << 12)
     cache_bytes = None if cache_memory is None else memory.read_size("cache_memory", cache_memory)
     draft_tokens = None if draft_tokens is None else checks.integer("draft_tokens", draft_tokens, 1, DEEPEST)
     draft_is_named = drafters.names_a_model(draft)
+    leader = join(tensor_parallel, pipeline_parallel)
 
     source = model if isinstance(model, Source) else open_source(model, revision)
     defaults = options.checkpoint_defaults(source.generation_config) if generation_config else Settings()
@@ -86,7 +94,8 @@ def load(
         raise CheckpointError(f'{source.name} is already {coded}: load the unquantised model with quantize="int4"')
     adapter = {} if lora is None else open_adapter(lora, source.program)
     plan = Plan(source.program, choose_formats(source.program, dtypes, quantize), kv_dtype)
-    home = choose_home(plan, device, compile, cache_bytes)
+    ranks = Ranks(leader, plan, (pipeline_parallel or 1) > 1, asked_threads) if leader else None
+    home = ranks.choose_home(plan, device, compile) if ranks else choose_home(plan, device, compile, cache_bytes)
     spare = memory.spare_memory(plan, dtypes, source.name, home)
     with contextlib.ExitStack() as stack:
         if draft_is_named and draft == model:
@@ -100,10 +109,11 @@ def load(
         elif isinstance(draft, Model):
             drafters.require_same_vocabulary(draft.name, draft.runtime.tokenizer, source)
         drafting = drafters.DraftPlan(draft, draft_tokens, prefix_cache)
-        drafting.reserve(plan, spare - (cache_bytes or 0), max_batch, home)
-        pages = memory.page_budget(plan, spare - drafting.bytes, cache_bytes, max_batch)
+        drafting.reserve(plan, spare - int((cache_bytes or 0) / home.spread), max_batch, home)
+        pages = memory.page_budget(plan, int((spare - drafting.bytes) * home.spread), cache_bytes, max_batch)
         limits, workers = Limits(chunk_size, max_batch, *pages, cache, prefix_cache), Workers(threads)
-        backend = open_backend(plan, home, workers, limits.max_rows, limits.pages, compile)
+        sizes = limits.max_rows, limits.pages, compile
+        backend = ranks.open_backend(plan, *sizes) if ranks else open_backend(plan, home, workers, *sizes)
         speculate = drafting.open(backend, workers)
     digests = write_weights(backend, tensors | adapted(tensors, adapter, backend), threads)
     engine = Engine(lambda: Scheduler(backend, limits, speculate), workers.close)

@@ -28,6 +28,7 @@ class Home:
     weight_bytes: Callable[..., int] = weight_bytes
     working_bytes: int = 200 << 20  # activations, logits and loading
     gpu: Any = None
+    spread: float = 1.0  # the model's state over the part of it that is here
 
 
 CPU = Home("cpu", system.available_memory)

@@ -1,19 +1,31 @@
 """What the engine asks of a backend: one kind of pass, for prefill, decode, scoring and verifying drafts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from samebits.backends.layout import StateLayout
-from samebits.program import Program
+from samebits.backends.layout import Pools, StateLayout
+from samebits.program import Program, ops
 from samebits.tensors import Tensor
 
 KV_DTYPES = ("float16", "float32")
 MAX_LOGIT_BYTES = 64 << 20
 FLOAT16_LIMIT = 65520.0  # from here on a key or value would round to infinity; it is stored as NaN instead
+Gatherer = Callable[[ops.Gather, Any, Any], None]  # is given the live rows of the source and the target, as views
+
+
+class _PartLayout(StateLayout):
+    """Has as many units as the whole model's, so that their numbers mean the same on every rank."""
+
+    def __init__(self, states: Sequence[ops.State], kv_dtype: str, whole: StateLayout) -> None:
+        super().__init__(states, kv_dtype)
+        self._whole = whole
+
+    def pools(self, pages: int, idle: bool = False) -> Pools:
+        return self._whole.pools(pages, idle)
 
 
 @dataclass(frozen=True)
@@ -23,9 +35,12 @@ class Plan:
     program: Program
     formats: dict[str, str]  # of each matrix: a float type or a quantiser
     kv_dtype: str
+    whole: StateLayout | None = None  # the model's, if this is one rank's part of it
 
     @cached_property
     def layout(self) -> StateLayout:
+        if self.whole:
+            return _PartLayout(self.program.states, self.kv_dtype, self.whole)
         return StateLayout(self.program.states, self.kv_dtype)
 
     @property
@@ -79,7 +94,8 @@ class Backend(Protocol):
     def write_weight(self, name: str, tensor: Tensor) -> None:
         """Reads each row once, in order. Different weights may be written from different threads at once."""
 
-    def run(self, spans: Sequence[Span], hidden: bool = False) -> PassResult: ...
+    def run(self, spans: Sequence[Span], hidden: bool = False, gather: Gatherer | None = None) -> PassResult:
+        """Stops at each Gather to call `gather`. A Program with no LogSumExp gives only hidden states."""
 
     def exp(self, x: np.ndarray) -> np.ndarray: ...
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from samebits.backends import reference_ops
-from samebits.backends.interface import PassResult, Plan, Span
+from samebits.backends.interface import Gatherer, PassResult, Plan, Span
 from samebits.backends.reference_state import ReferenceState
 from samebits.numerics import functions
 from samebits.numerics.arrays import ARRAYS
@@ -35,13 +35,20 @@ class ReferenceBackend:
         values, mode = read_whole(tensor), self.plan.formats.get(name, "float32")
         self._weights[name] = reference_ops.quantize(values, mode) if mode in QUANTIZERS else values.astype(mode)
 
-    def run(self, spans: Sequence[Span], hidden: bool = False) -> PassResult:
+    def run(self, spans: Sequence[Span], hidden: bool = False, gather: Gatherer | None = None) -> PassResult:
         program, weights = self.plan.program, self._weights
         tokens = np.array([token for span in spans for token in span.tokens])
         positions = np.array([span.position + i for span in spans for i in range(len(span.tokens))])
         wanted = np.array([len(span.tokens) - i <= span.wanted for span in spans for i in range(len(span.tokens))])
         buffers: dict[str, np.ndarray] = {}
-        taps = []
+        taps, logits = [], np.zeros((0, 1), np.float32)
+
+        def gathered(op: ops.Gather, own: np.ndarray | None, *shape: int) -> np.ndarray:
+            whole = np.zeros(shape, np.float32)
+            assert gather
+            gather(op, whole if own is None else own, whole)
+            return whole
+
         for op in program.ops:
             match op:
                 case ops.Embed(table, target, by_position):
@@ -73,8 +80,13 @@ class ReferenceBackend:
                 case ops.Experts(source, scores, chosen, normalised, wide, downs, target):
                     shares = reference_ops.route(buffers[scores], chosen, normalised)
                     threes = zip(wide[::2], wide[1::2], downs, strict=True)
-                    networks = ([weights[name] for name in three] for three in threes)
-                    buffers[target] = reference_ops.experts(buffers[source], shares, networks)
+                    networks = [[weights[name] for name in three] for three in threes]
+                    inner = reference_ops.gates_and_ups(buffers[source], shares, networks)
+                    if op.gather:
+                        inner = gathered(op.gather, inner, len(inner), 2, program.shapes[downs[0]][1])
+                    buffers[target] = reference_ops.mix_experts(inner, shares, networks, program.widths[target])
+                case ops.Gather(source, target):
+                    buffers[target] = gathered(op, buffers.get(source), len(wanted), program.widths[target])
                 case ops.Rope(rotation, target, head_size):
                     self._rope_tables[rotation].cover(positions.max() + 1)
                     turns = self._rope_tables[rotation].rows[positions]

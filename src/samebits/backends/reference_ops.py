@@ -1,6 +1,6 @@
 """The specification of each op's arithmetic, in NumPy. Slow, and meant to be read beside docs/numerics.md."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from samebits.tensors import Groups, in_pieces
 
 fma = ARRAYS.fma
 Step = tuple[np.ndarray, np.ndarray]  # the new state, and the output
+Networks = Sequence[Sequence[np.ndarray | Groups]]  # each expert's gate, up and down
 _OUTPUTS_AT_ONCE = 1 << 14  # keeps temporaries in the processor's cache
 
 
@@ -103,12 +104,19 @@ def route(scores: np.ndarray, chosen: int, normalised: bool) -> np.ndarray:
     return np.where(is_chosen, weights / total[:, None], -1.0)
 
 
-def experts(x: np.ndarray, weights: np.ndarray, networks: Iterable[Sequence[np.ndarray | Groups]]) -> np.ndarray:
-    total = np.zeros_like(x)
-    for shares, (gate, up, down) in zip(weights.T, networks, strict=True):
+def gates_and_ups(x: np.ndarray, weights: np.ndarray, networks: Networks) -> np.ndarray:
+    """[choices, 2, columns]: the first expert's rows, then the second's."""
+    chosen = [(x[shares != -1], network) for shares, network in zip(weights.T, networks, strict=True)]
+    busy = [pair for pair in chosen if len(pair[0])] or chosen[:1]
+    return np.concatenate([np.stack([linear(rows, gate), linear(rows, up)], axis=1) for rows, (gate, up, _) in busy])
+
+
+def mix_experts(inner: np.ndarray, weights: np.ndarray, networks: Networks, width: int) -> np.ndarray:
+    total, gated = np.zeros((len(weights), width), np.float32), functions.gated_silu(ARRAYS, inner[:, 0], inner[:, 1])
+    for shares, (_, _, down) in zip(weights.T, networks, strict=True):
         if len(rows := np.flatnonzero(shares != -1)):
-            output = linear(functions.gated_silu(ARRAYS, linear(x[rows], gate), linear(x[rows], up)), down)
-            total[rows] = fma(shares[rows, None], output, total[rows])
+            own, gated = np.split(gated, [len(rows)])
+            total[rows] = fma(shares[rows, None], linear(own, down), total[rows])
     return total
 
 

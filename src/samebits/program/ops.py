@@ -84,6 +84,17 @@ class Gelu:
 
 
 @dataclass(frozen=True)
+class Gather:
+    """In one rank's part of a Program: the `receivers` get every rank's `source`, each in its place in `target`."""
+
+    source: str
+    target: str
+    shares: tuple[range, ...]  # the columns that each rank has
+    receivers: tuple[int, ...]
+    by_token: bool = False  # the shares are token ids, and each rank has the rows of its own tokens
+
+
+@dataclass(frozen=True)
 class Experts:
     """Each row goes through the `chosen` gated networks that it scores highest, weighted by a softmax."""
 
@@ -94,6 +105,7 @@ class Experts:
     gates_and_ups: tuple[str, ...]  # the first expert's two matrices, then the second's
     downs: tuple[str, ...]
     target: str
+    gather: Gather | None = None  # of the gates and ups, [choices, 2, columns], if a rank has only some columns
 
 
 @dataclass(frozen=True)
@@ -206,7 +218,7 @@ class LogSumExp:
 
 Op = (
     Embed | RmsNorm | Center | Scale | Split | Linear | Refine | AddBias | Add | GatedSilu | Gelu | Experts | Rope
-) | (Attention | Convolve | StepSize | Scan | Select | Tap | LogSumExp)
+) | (Attention | Convolve | StepSize | Scan | Gather | Select | Tap | LogSumExp)
 
 
 @dataclass(frozen=True)

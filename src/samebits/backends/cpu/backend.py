@@ -17,7 +17,7 @@ from samebits.backends.cpu.records import PassRecord, Stage
 from samebits.backends.cpu.sampling import define_sampling
 from samebits.backends.cpu.weights import PackedWeights
 from samebits.backends.cpu.workers import Workers
-from samebits.backends.interface import PassResult, Plan, Span
+from samebits.backends.interface import Gatherer, PassResult, Plan, Span
 from samebits.native.isa import Isa
 from samebits.native.library import load_library
 from samebits.program import ops
@@ -65,24 +65,33 @@ class CpuBackend:
         """Lets a piece of a Program be given its inputs, and its results be read."""
         return self._buffers.arrays[name]
 
-    def run(self, spans: Sequence[Span], hidden: bool = False) -> PassResult:
+    def run(self, spans: Sequence[Span], hidden: bool = False, gather: Gatherer | None = None) -> PassResult:
         this_pass, tables = self._describe(spans)
         wanted, taps = this_pass.wanted, None
         if hidden:
             taps = np.zeros((len(self.plan.program.taps), wanted, self.plan.program.hidden_width), np.float32)
             this_pass.hidden, this_pass.taps_on = taps.ctypes.data, 1
-        stages, labels = ctypes.addressof(self._lowering.stages), self._lowering.labels
-        if self._compile and self.trace is None:
-            self._workers.run(stages, len(labels), this_pass.address)
-        else:
-            for index, label in enumerate(labels):
-                start = time.perf_counter_ns()
-                self._workers.run(stages + index * ctypes.sizeof(Stage), 1, this_pass.address)
-                if self.trace is not None:
-                    self.trace.append((label, this_pass.rows, start, time.perf_counter_ns()))
+        done = 0
+        for stop, (op, source, target, selected, each) in self._lowering.pauses:
+            assert gather
+            self._run_stages(done, stop, this_pass)
+            done, rows = stop, each * (wanted if selected else this_pass.rows)
+            gather(op, source[:rows], target[:rows])
+        self._run_stages(done, len(self._lowering.labels), this_pass)
         del tables
         summary = self._summary[:wanted]
         return PassResult(self._logits[:wanted], summary[:, 0], summary[:, 1], summary[:, 2].view(np.int32), taps)
+
+    def _run_stages(self, first: int, stop: int, this_pass: PassRecord) -> None:
+        stages, size = ctypes.addressof(self._lowering.stages), ctypes.sizeof(Stage)
+        if self._compile and self.trace is None and first < stop:
+            self._workers.run(stages + first * size, stop - first, this_pass.address)
+            return
+        for index in range(first, stop):
+            start = time.perf_counter_ns()
+            self._workers.run(stages + index * size, 1, this_pass.address)
+            if self.trace is not None:
+                self.trace.append((self._lowering.labels[index], this_pass.rows, start, time.perf_counter_ns()))
 
     def _describe(self, spans: Sequence[Span]) -> tuple[PassRecord, array.array]:
         this_pass, memory = describe_pass(spans, self._run_rows)

@@ -16,6 +16,10 @@ def input_bytes(width: int) -> int:
     return 4 * ceil_div(width, BLOCK) * BLOCK
 
 
+def _room(width: int) -> int:
+    return 4 * ceil_div(width, PANEL) * PANEL
+
+
 class Buffers:
     def __init__(self, plan: Plan, max_rows: int) -> None:
         program = plan.program
@@ -33,21 +37,29 @@ class Buffers:
         widest = max((program.widths[op.source] for op in linears), default=1)
         self.matmul_inputs = system.allocate(max_rows * input_bytes(widest))
         if mixture := next((op for op in program.ops if isinstance(op, ops.Experts)), None):  # all are alike
-            inner, outer = program.shapes[mixture.gates_and_ups[0]]
+            (own, outer), (outputs, inner) = program.shapes[mixture.gates_and_ups[0]], program.shapes[mixture.downs[0]]
             slots = max_rows * mixture.chosen
             self._allocate({"expert gate": inner, "expert up": inner}, slots)
-            self._allocate({"expert output": outer}, slots)
+            if mixture.gather:
+                self._allocate({"own expert gate": own, "own expert up": own}, slots)
+            self._allocate({"expert output": outputs}, slots)
             self.expert_inputs = system.allocate(slots * input_bytes(max(inner, outer)))
 
     def record(self, name: str) -> Buffer:
         return self._records[name]
+
+    def with_next(self, name: str) -> np.ndarray:
+        """[rows, 2, width]: a buffer and the one beside it, which is as wide."""
+        first = self.arrays[name]
+        rows, width = first.shape
+        return np.lib.stride_tricks.as_strided(first, (rows, 2, width), (first.strides[0], _room(width), 4))
 
     def __getitem__(self, name: str) -> int:
         """The address of the Buffer record."""
         return self._records[name].address
 
     def _allocate(self, widths: dict[str, int], rows: int) -> None:
-        rooms = [4 * ceil_div(width, PANEL) * PANEL for width in widths.values()]
+        rooms = list(map(_room, widths.values()))
         stride = sum(rooms) + CACHE_LINE  # an odd number of lines, so that rows do not compete for cache sets
         memory = system.allocate(rows * stride + 4 * CHAINS)  # masked reads may run past the last row
         table, offset = memory[: rows * stride].reshape(rows, stride), 0

@@ -1,7 +1,9 @@
 """Turns a Program into stages."""
 
 import ctypes
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from samebits import system
 from samebits.backends.cpu.attention import AttentionArguments, define_attention
@@ -26,6 +28,16 @@ from samebits.program import Rotation, ops
 _NO_WINDOW = 1 << 40
 
 
+class Pause(NamedTuple):
+    """A Gather, which comes between two stages."""
+
+    op: ops.Gather
+    source: np.ndarray
+    target: np.ndarray
+    selected: bool
+    each: int  # rows of the buffers for each row of the pass
+
+
 class Lowering:
     """`stages` is the table to run and `labels` names each. `pools` are the addresses of the layout's pools."""
 
@@ -36,6 +48,7 @@ class Lowering:
         self._list = StageList(load_library(define_row_ops, isa), fuse)
         self._routing_memory: list[Any] = []
         self.rope_tables: dict[Rotation, RopeTable] = {}
+        self.pauses: list[tuple[int, Pause]] = []  # each with the number of stages before it
         for op in plan.program.ops:
             self._lower(op)
         self.stages, self.labels = self._list.table(), self._list.labels
@@ -101,6 +114,8 @@ class Lowering:
                 kernel = "scan_channels" if len(program.shapes[log_rates]) > 1 else "scan_heads"
                 sizes = {"size": state.size, "groups": state.groups, "head_size": state.channels // heads}
                 self._recur(op, kernel, [source, steps, b], c, weights=weight(log_rates), extra=weight(skip), **sizes)
+            case ops.Gather(source, target):
+                self._pause(op, buffer.arrays[source], buffer.arrays[target], 1)
             case ops.Select(names):
                 for name in names:
                     stages.stage(stages.row_ops, "select", RowArguments(target=buffer[name]))
@@ -110,6 +125,10 @@ class Lowering:
                 self._row_op("tap", source=buffer[source], number=index, selected=stages.selected)
             case ops.LogSumExp(source):
                 self._row_op("log_sum_exp", source=buffer[source], target=buffer["summary"])
+
+    def _pause(self, op: ops.Gather, source: np.ndarray, target: np.ndarray, each: int) -> None:
+        self._list.end_steps()
+        self.pauses.append((len(self._list.labels), Pause(op, source, target, self._list.selected, each)))
 
     def _product(self, op: ops.Linear) -> tuple[Library, MatMul]:
         sizes = [panels_and_groups(self._plan.program.shapes[name]) for name in op.matrices]
@@ -137,7 +156,7 @@ class Lowering:
         gating = RowArguments(source=buffer["expert gate"], other=buffer["expert up"], target=buffer["expert gate"])
         activation = stages.kept(Stage(stages.row_ops.address("gated_silu"), None, stages.kept(gating)))
         for first_expert in (
-            ops.Linear(op.source, op.gates_and_ups[:2], ("expert gate",)),
+            ops.Linear(op.source, op.gates_and_ups[:2], ("own expert gate" if op.gather else "expert gate",)),
             ops.Linear("expert gate", op.downs[:1], ("expert output",)),
         ):
             kernels, product = self._product(first_expert)
@@ -153,6 +172,8 @@ class Lowering:
             )
             stages.stage(library, "expert_inputs", arguments)
             stages.stage(library, "expert_matmul", arguments)
+            if op.gather and first_expert.source == op.source:
+                self._pause(op.gather, buffer.with_next("own expert gate"), buffer.with_next("expert gate"), op.chosen)
         stages.step(library, "mix_experts", routing)
 
     def _attention(self, op: ops.Attention) -> None:

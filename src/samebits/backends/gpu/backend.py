@@ -2,23 +2,24 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from triton import cdiv, next_power_of_2
 
-from samebits.backends.gpu.buffers import Buffers
+from samebits.backends.gpu.buffers import Buffer, Buffers
 from samebits.backends.gpu.device import Device
 from samebits.backends.gpu.kernels import helpers
 from samebits.backends.gpu.launches import launch
 from samebits.backends.gpu.lowering import lower
-from samebits.backends.gpu.lowering.launch_list import Context
+from samebits.backends.gpu.lowering.launch_list import Context, LaunchList, Pause
 from samebits.backends.gpu.passes import Passes, Shape
 from samebits.backends.gpu.pools import Pools
 from samebits.backends.gpu.tuning import Tuning
 from samebits.backends.gpu.weights import Weights
-from samebits.backends.interface import PassResult, Plan, Span
+from samebits.backends.interface import Gatherer, PassResult, Plan, Span
 from samebits.numerics.rope import RopeTable
 from samebits.program import Program, Rotation, ops
 from samebits.tensors import Tensor
@@ -40,7 +41,8 @@ class Rooms(NamedTuple):
 
 
 class _Pass(NamedTuple):
-    run: Callable[[], None]
+    pieces: list[Callable[[], None]]
+    pauses: list[Pause]  # between them
     taps: torch.Tensor | None
 
 
@@ -63,7 +65,7 @@ class GpuBackend:
             self._weights: Weights = Weights(plan, device, parent._weights if parent else None)
             self._pools: Pools = parent._pools if parent and pages is None else Pools(plan, device, pages or 0)
             buffers = Buffers(plan, device, max_rows)
-            self._logits = buffers.named(buffers.logits, selected=True)
+            self._logits = buffers.named(buffers.logits, True) if buffers.logits else Buffer(torch.zeros(0), 3)
         self._passes = Passes(plan, self._pools, tuning, max_rows)
         rotations = {op.rotation for op in plan.program.ops if isinstance(op, ops.Rope)}
         self._rope_tables = {rotation: RopeTable(rotation, plan.program.context) for rotation in rotations}
@@ -79,27 +81,33 @@ class GpuBackend:
     def write_weight(self, name: str, tensor: Tensor) -> None:
         self._weights.write(name, tensor)
 
-    def run(self, spans: Sequence[Span], hidden: bool = False) -> PassResult:
+    def run(self, spans: Sequence[Span], hidden: bool = False, gather: Gatherer | None = None) -> PassResult:
         program, wanted, stride = self.plan.program, sum(span.wanted for span in spans), self._logits.stride
+        logits = self._logits.start[: wanted * stride]  # none, if another rank has the head
         with self.device.turn():
             shape, record = self._passes.describe(spans, hidden)
-            self._make_room(max(span.position + len(span.tokens) for span in spans), len(record), wanted * stride)
+            self._make_room(max(span.position + len(span.tokens) for span in spans), len(record), len(logits))
             self._host_record.numpy()[: len(record)] = record
             self._record[: len(record)].copy_(self._host_record[: len(record)], non_blocking=True)
             if shape not in self._ready:
                 lowered = lower(self._context, shape, self._record, self._passes.offsets(shape.rows))
-                run = (
-                    self.device.record(lowered.launches)
-                    if self._compile
-                    else partial(self.device.run, lowered.launches)
-                )
-                self._ready[shape] = _Pass(run, lowered.taps)
-            run, taps = self._ready[shape]
-            run()
-            found = self._host_logits[: wanted * stride].copy_(self._logits.start[: wanted * stride], non_blocking=True)
+                self._ready[shape] = self._prepare(lowered)
+            (first, *others), pauses, taps = self._ready[shape]
+            first()
+            for pause, piece in zip(pauses, others, strict=True):
+                assert gather
+                pause.exchange(gather, wanted if pause.selected else sum(len(span.tokens) for span in spans))
+                piece()
+            found = self._host_logits[: len(logits)].copy_(logits, non_blocking=True)
             states = None if taps is None else taps[:, :wanted, : program.hidden_width].to("cpu", copy=True).numpy()
-        rows = found.numpy().reshape(wanted, stride)
+        rows = found.numpy().reshape(-1, stride)
         return PassResult(rows[:, : program.vocabulary], rows[:, -3], rows[:, -2], rows[:, -1].view(np.int32), states)
+
+    def _prepare(self, lowered: LaunchList) -> _Pass:
+        cuts, device = [0, *(pause.after for pause in lowered.pauses), len(lowered.launches)], self.device
+        pieces = (lowered.launches[start:stop] for start, stop in pairwise(cuts))
+        runs = [device.record(piece) if self._compile and piece else partial(device.run, piece) for piece in pieces]
+        return _Pass(runs, lowered.pauses, lowered.taps)
 
     def _make_room(self, positions: int, words: int, logits: int) -> None:
         """Graphs hold addresses, so they are dropped when something that they read moves."""

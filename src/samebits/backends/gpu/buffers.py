@@ -25,7 +25,7 @@ class Buffers:
         self._widths, self._kept = program.widths, dict[object, torch.Tensor]()
         # The targets of one Linear lie side by side, as its matrices do.
         self._neighbours = {name: op.targets for op in program.ops if isinstance(op, ops.Linear) for name in op.targets}
-        self.logits = next(op.source for op in program.ops if isinstance(op, ops.LogSumExp))
+        self.logits = next((op.source for op in program.ops if isinstance(op, ops.LogSumExp)), None)
 
     def named(self, name: str, selected: bool) -> Buffer:
         """Rows before and after the Select lie apart. A row of logits ends with room for its summary."""

@@ -9,6 +9,7 @@ from samebits.backends.gpu.buffers import Buffer
 from samebits.backends.gpu.formats import PANEL
 from samebits.backends.gpu.kernels.rows import ADD, COPY, GATED_SILU, GELU, SCALE, STEP_SIZE, log_sum_exp
 from samebits.backends.gpu.lowering.attention import attend, rope
+from samebits.backends.gpu.lowering.gathers import gather
 from samebits.backends.gpu.lowering.launch_list import Context, LaunchList, Rows
 from samebits.backends.gpu.lowering.products import linear, mixture
 from samebits.backends.gpu.lowering.recurrences import convolve, scan
@@ -70,6 +71,8 @@ def _lower(out: LaunchList, op: ops.Op) -> None:
             map_named(out, STEP_SIZE, source, target, repeats=repeats, first_number=limits)
         case ops.Scan():
             scan(out, op)
+        case ops.Gather():
+            gather(out, op)
         case ops.Select(names):
             for name in names if out.shape.wanted else ():
                 copy_wanted(out, name, out.context.buffers.named(name, True))
