@@ -11,7 +11,7 @@ import openai
 from support import load_plain, tiny
 
 from samebits.server import running
-from samebits.server.service import Options
+from samebits.server.service import LocalService, Options
 from samebits.text import Tokenizer
 from samebits.text.byte_source import byte_source
 from samebits.text.json_scheme import JsonScheme
@@ -85,7 +85,8 @@ class Served:
 def serving(model, api_key=None, max_body=1 << 20, max_queue=1024, drain_seconds=5):
     log = []
     with model, running.bind("127.0.0.1", 0) as listener:
-        server = running.make_server(model, Options(NAME, api_key, max_body, max_queue), drain_seconds, log.append)
+        service = LocalService(model, Options(NAME, api_key, max_body, max_queue))
+        server = running.make_server(service, drain_seconds, log.append)
         served = Served(model, listener.getsockname()[1], log)
         served.server = server
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -33,7 +33,7 @@ def test_each_of_two_ranks_holds_little_more_than_half():
 def test_a_layer_takes_four_gathers(family):
     plan = plan_of(tiny(family))
     for share in by_columns(plan, 3):
-        gathers = sum(isinstance(op, ops.Gather) or isinstance(op, ops.Experts) for op in share.plan.program.ops)
+        gathers = sum(isinstance(op, ops.Gather | ops.Experts) for op in share.plan.program.ops)
         assert gathers <= 4 * (len(plan.program.taps) - 1) + 2  # and the embedding and the logits
 
 

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 
 from samebits import system
 from samebits.api.origin import short_hash
-from samebits.batch.worker import BatchWorker, Json
+from samebits.batch.worker import Json
 from samebits.errors import InputError
 
 BATCH_FORMAT = 1
@@ -21,12 +21,16 @@ _DIFFERENCES = {
 }
 
 
-def write_results(worker: BatchWorker, lines: _Lines, path: Path) -> Generator[tuple[Json, bool], None, None]:
+class Worker(Protocol):
+    @property
+    def job(self) -> Json: ...
+
+    def map(self, rows: _Lines) -> Iterator[Json]: ...
+
+
+def write_results(worker: Worker, lines: _Lines, path: Path) -> Generator[tuple[Json, bool], None, None]:
     """Gives each row once it is in the file, and whether it was there already."""
-    job = {
-        "model": short_hash(worker.model.runtime.origin()),
-        "options": short_hash([worker.seed, worker.served_name, worker.options]),
-    }
+    job = worker.job
 
     def head(number: int, line: str) -> Json:
         return {"batch": {"format": BATCH_FORMAT, **job, "input": short_hash([number, line])}}

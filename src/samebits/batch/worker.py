@@ -10,6 +10,7 @@ from samebits.api import checks
 from samebits.api.generating import LARGEST_SEED
 from samebits.api.model import Model
 from samebits.api.ordered import map_in_order
+from samebits.api.origin import short_hash
 from samebits.errors import CheckpointError, InputError, MemoryLimitError, NonFiniteError
 from samebits.text_files import parse_json
 
@@ -31,6 +32,12 @@ class BatchWorker:
         checks.integer("max_tokens", options.get("max_tokens") or 0, 0, 1 << 62)
         no_reply: Json = options | {"max_tokens": 0}
         model.generate([0], **no_reply)
+
+    @property
+    def job(self) -> Json:
+        """Hashes of all that decides a result, beside the row."""
+        options = [self.seed, self.served_name, self.options]
+        return {"model": short_hash(self.model.runtime.origin()), "options": short_hash(options)}
 
     def map(self, rows: Iterable[tuple[int, Row]]) -> Iterator[Json]:
         """Runs numbered rows together, and gives their results in order."""

@@ -13,8 +13,8 @@ from typer import Argument, Option
 from samebits import text_files
 from samebits.cli import terminal
 from samebits.cli.groups import given
-from samebits.cli.loading import load
-from samebits.cli.options import DEFAULT_MODEL, EngineOptions, ModelName, ModelOptions, SamplingOptions
+from samebits.cli.loading import load, on_ray
+from samebits.cli.options import DEFAULT_MODEL, EngineOptions, ModelName, ModelOptions, RayAddress, SamplingOptions
 from samebits.errors import InputError
 
 _BAR_WIDTH = 24
@@ -35,11 +35,19 @@ def batch(
     served_name: Annotated[
         str | None, Option(help="What OpenAI batch lines call the model. By default, the value of -m.")
     ] = None,
+    ray: RayAddress = None,
+    workers: Annotated[
+        int | None,
+        Option(min=1, max=4096, help="With --ray: copies of the model. By default, one for each GPU or machine."),
+    ] = None,
 ) -> None:
     """Run a file of prompts, chats, texts to score or OpenAI batch lines. Run it again to resume."""
     from samebits.batch import BatchWorker
-    from samebits.batch.output_file import write_results
+    from samebits.batch.on_ray import RayJob
+    from samebits.batch.output_file import Worker, write_results
 
+    if workers and ray is None:
+        raise InputError("--workers needs --ray")
     if output == text_files.STDIN:
         raise InputError("--output must be a file, so that the job can resume")
     total = sum(1 for _ in text_files.numbered_lines(rows)) if rows != text_files.STDIN and rows.is_file() else None
@@ -49,8 +57,13 @@ def batch(
     if first[1] in ("[", "{"):
         raise InputError(f"{text_files.name_of(rows)} is indented JSON: put each row on one line, as `jq -c` does")
     kept, written, failed, first_failure = 0, 0, 0, ""
-    with load(name, loading, engine) as model:
-        worker = BatchWorker(model, served_name=served_name, **given(defaults))
+    with contextlib.ExitStack() as stack:
+        options = {"served_name": served_name, **given(defaults)}
+        worker: Worker = (
+            BatchWorker(stack.enter_context(load(name, loading, engine)), **options)
+            if ray is None
+            else RayJob(stack.enter_context(on_ray(ray, workers, name, loading, engine)), **options)
+        )
         started = time.monotonic()
         terminal.progress(_bar(0, total, 0))
         with contextlib.closing(write_results(worker, chain([first], lines), output)) as results:

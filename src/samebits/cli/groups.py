@@ -7,7 +7,10 @@ from typing import Any
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Replaces each parameter that is a dataclass by its fields, and gathers them again for the call."""
+    """Replaces each parameter that is a dataclass by its fields, and gathers them again for the call.
+
+    A group may have a method `before_command`.
+    """
     own = inspect.signature(command).parameters
     groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if dataclasses.is_dataclass(p.annotation)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
@@ -16,6 +19,8 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     def flat(**values: Any) -> None:
         gathered = {name: groups[name](**{field: values.pop(field) for field in members[name]}) for name in groups}
+        for group in gathered.values():
+            getattr(group, "before_command", lambda: None)()
         command(**values, **gathered)
 
     flat.__name__, flat.__doc__ = command.__name__, command.__doc__

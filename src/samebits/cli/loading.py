@@ -1,5 +1,6 @@
 """Loads the model that the options describe."""
 
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 import samebits
@@ -9,10 +10,19 @@ from samebits.cli.options import EngineOptions, ModelOptions
 if TYPE_CHECKING:
     from samebits import Model
     from samebits.api.source import Source
+    from samebits.cluster import Copies
 
 
 def load(name: "str | Source", loading: ModelOptions, engine: EngineOptions, **defaults: Any) -> "Model":
     return samebits.load(name, **defaults | load_options(loading, engine))
+
+
+def on_ray(
+    address: str, count: int | None, name: str, loading: ModelOptions, engine: EngineOptions
+) -> "AbstractContextManager[Copies]":
+    from samebits.cluster import copies_on_ray
+
+    return copies_on_ray(address, count, name, load_options(loading, engine))
 
 
 def load_options(loading: ModelOptions, engine: EngineOptions) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Options that several commands share. Fields are named as in the Python API, which checks their values."""
 
 import json
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +10,7 @@ from typing import Annotated, Any
 from typer import BadParameter, Option
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+_RAY_ADDRESS = re.compile(r"auto|local|ray://.+|[^-].*:\d+")
 
 
 def json_object(text: str) -> dict[str, Any]:
@@ -18,6 +21,15 @@ def json_object(text: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise BadParameter('must be a JSON object, such as {"key": 1}')
     return value
+
+
+def with_ray_address(arguments: Sequence[str]) -> list[str]:
+    """typer has no option whose value may be left out, so a bare --ray is given Ray's word for a new local one."""
+    spelled = list(arguments)
+    for index, (argument, following) in enumerate(zip(arguments, [*arguments[1:], ""], strict=False)):
+        if argument == "--ray" and arguments[0] in ("batch", "serve") and not _RAY_ADDRESS.fullmatch(following):
+            spelled[index] = "--ray=local"
+    return spelled
 
 
 MODEL_OPTION = Option("--model", "-m", metavar="MODEL", help="A hub id, a folder, a file, ID:Q4_K_M or ollama:NAME.")
@@ -31,6 +43,10 @@ TextFile = Annotated[
         help="Read the text from this UTF-8 file. One final newline is dropped from a file or stdin, "
         "and none from an argument.",
     ),
+]
+RayAddress = Annotated[
+    str | None,
+    Option("--ray", metavar="[ADDRESS]", help="Run on Ray: at HOST:PORT, auto or ray://..., else a new local one."),
 ]
 ShowDrafts = Annotated[bool, Option("--show-drafts", help="Colour each token by who proposed it.")]
 TopLogprobs = Annotated[int | None, Option(help="Also give this many of the likeliest tokens at each position.")]
@@ -67,6 +83,19 @@ class EngineOptions:
         Option(help="auto, none, lookup, self, jacobi, lookahead, or a draft model's hub id or path.  [default: auto]"),
     ] = None
     draft_tokens: Annotated[int | None, Option(help="A fixed draft length. By default it adapts.")] = None
+    tensor_parallel: Annotated[
+        int | None, Option(metavar="N", help="Under torchrun: divide each matrix among its N processes.")
+    ] = None
+    pipeline_parallel: Annotated[
+        int | None, Option(metavar="N", help="Under torchrun: divide the layers among its N processes.")
+    ] = None
+
+    def before_command(self) -> None:
+        """Keeps every rank but 0 here, so that only one reads stdin, writes files or listens."""
+        if self.tensor_parallel is not None or self.pipeline_parallel is not None:
+            from samebits.parallel.joining import join
+
+            join(self.tensor_parallel, self.pipeline_parallel)
 
 
 @dataclass(frozen=True)

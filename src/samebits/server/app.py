@@ -12,27 +12,27 @@ from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 import samebits
-from samebits.openai_api import CHAT, COMPLETIONS, ApiError, schema, tokens
+from samebits.openai_api import CHAT, COMPLETIONS, ApiError, schema
 from samebits.server.gate import Gate, error_response
-from samebits.server.service import Service, json_response
+from samebits.server.service import DETOKENIZE, TOKENIZE, Service, json_response
 
 
-class _Completion(Response):
+class _Answer(Response):
     """Does its work while it is being sent, so that one block holds the jobs for as long as the client is there."""
 
     def __init__(self, service: Service, url: str) -> None:
         super().__init__()
-        self._complete = partial(service.complete, url)
+        self._post = partial(service.post, url)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._complete(scope, receive, send)
+        await self._post(scope, receive, send)
 
 
 def make_app(service: Service, log: Callable[[str], None]) -> FastAPI:
     # The pages of documentation would load scripts from other hosts.
     app = FastAPI(title="samebits", version=samebits.__version__, docs_url=None, redoc_url=None)
     app.add_middleware(Gate, service=service, log=log)
-    model, name = service.model, service.options.name
+    model, name = service.card, service.options.name
     card = {
         "id": name,
         "object": "model",
@@ -52,23 +52,23 @@ def make_app(service: Service, log: Callable[[str], None]) -> FastAPI:
 
     @post(CHAT, schema.ChatRequest)
     async def chat_completions() -> Response:
-        return _Completion(service, CHAT)
+        return _Answer(service, CHAT)
 
     @post(COMPLETIONS, schema.CompletionRequest)
     async def completions() -> Response:
-        return _Completion(service, COMPLETIONS)
+        return _Answer(service, COMPLETIONS)
 
-    @post("/tokenize", schema.TokenizeRequest)
-    async def tokenize(request: Request) -> Response:
-        return await service.compute(request, partial(tokens.tokenize, model.runtime, name))
+    @post(TOKENIZE, schema.TokenizeRequest)
+    async def tokenize() -> Response:
+        return _Answer(service, TOKENIZE)
 
-    @post("/detokenize", schema.DetokenizeRequest)
-    async def detokenize(request: Request) -> Response:
-        return await service.compute(request, partial(tokens.detokenize, model.runtime, name))
+    @post(DETOKENIZE, schema.DetokenizeRequest)
+    async def detokenize() -> Response:
+        return _Answer(service, DETOKENIZE)
 
     @app.get("/tokenizer_info")
     async def tokenizer_info() -> Response:
-        return json_response(tokens.named_tokens(model.runtime))
+        return json_response(model.named_tokens)
 
     @app.get("/v1/models")
     async def models() -> Response:

@@ -1,12 +1,33 @@
 """What /metrics reports."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from samebits.openai_api.exchange import Exchange
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250)
+
+
+class Work(NamedTuple):
+    """Of one reply."""
+
+    first_token_seconds: float
+    tokens: dict[str, int]
+    passes: int
+
+
+def work_of(exchange: Exchange) -> list[Work]:
+    """A cancelled job may be in the middle of a pass, so this reads only its plain counts."""
+    return [
+        Work(
+            job.first_token_at - job.submitted_at,
+            {"prompt": job.prompt_length, "cached": job.cached_tokens or 0, "generated": len(job.logprobs)},
+            job.passes,
+        )
+        for job in (choice.job for choice in exchange.choices if choice.job.passes)
+    ]
 
 
 class Metrics:
@@ -28,11 +49,9 @@ class Metrics:
         self._requests.labels(route, status).inc()
         self._seconds.labels(route).observe(seconds)
 
-    def count_work(self, exchange: Exchange) -> None:
-        """A cancelled job may be in the middle of a pass, so this reads only its plain counts."""
-        for job in (choice.job for choice in exchange.choices if choice.job.passes):
-            self._first_token.observe(job.first_token_at - job.submitted_at)
-            counts = {"prompt": job.prompt_length, "cached": job.cached_tokens or 0, "generated": len(job.logprobs)}
-            for kind, count in counts.items():
+    def count_work(self, replies: list[Work]) -> None:
+        for reply in replies:
+            self._first_token.observe(reply.first_token_seconds)
+            for kind, count in reply.tokens.items():
                 self._tokens.labels(kind).inc(count)
-            self._passes.inc(job.passes)
+            self._passes.inc(reply.passes)

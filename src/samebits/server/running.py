@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator
 
 import uvicorn
 
-from samebits import Model
 from samebits.errors import InputError
 from samebits.server.app import make_app
-from samebits.server.service import Options, Service
+from samebits.server.service import Service
 
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep a connection, so none is closed as they reuse it
 
@@ -30,10 +29,9 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def make_server(model: Model, options: Options, drain_seconds: int, log: Callable[[str], None]) -> uvicorn.Server:
-    model.logits([0])  # starts the engine, which prepares its drafter while no request waits
+def make_server(service: Service, drain_seconds: int, log: Callable[[str], None]) -> uvicorn.Server:
     config = uvicorn.Config(
-        make_app(Service(model, options), log),
+        make_app(service, log),
         lifespan="off",
         ws="none",
         access_log=False,

@@ -1,5 +1,6 @@
 """Takes requests through the queue and the engine. All of it runs on the event loop, but for `Wakeups.set`."""
 
+import abc
 import asyncio
 import contextlib
 import json
@@ -11,15 +12,19 @@ from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from samebits import Model, openai_api
 from samebits.errors import SamebitsError
-from samebits.openai_api import ApiError, api_error
+from samebits.openai_api import ApiError, api_error, tokens
 from samebits.openai_api.exchange import Exchange
-from samebits.server.metrics import Metrics
+from samebits.server.metrics import Metrics, Work, work_of
 
 BODY_SECONDS = 120  # for a body to arrive, since it holds a place in the queue
+TOKENIZE, DETOKENIZE = "/tokenize", "/detokenize"
+STOPPED = "the server stopped before the reply was complete"
+Counter = Callable[[list[Work]], None]
+_WITHOUT_A_PASS = {TOKENIZE: tokens.tokenize, DETOKENIZE: tokens.detokenize}
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -39,6 +44,19 @@ class Options:
     api_key: str | None
     max_body: int  # bytes
     max_queue: int  # replies, running or waiting
+
+
+@dataclass(frozen=True)
+class Card:
+    """What the server says of its model without asking it."""
+
+    fingerprint: str
+    context_length: int
+    named_tokens: dict[str, Any]
+
+    @classmethod
+    def of(cls, model: Model) -> "Card":
+        return cls(model.fingerprint, model.context_length, tokens.named_tokens(model.runtime))
 
 
 class Wakeups:
@@ -61,31 +79,24 @@ class Wakeups:
             self._events.popleft().set()
 
 
-class Service:
-    def __init__(self, model: Model, options: Options) -> None:
-        self.model, self.options = model, options
+class Service(abc.ABC):
+    """The limits and the metrics, wherever the model is."""
+
+    def __init__(self, card: Card, options: Options) -> None:
+        self.card, self.options = card, options
         self.metrics = Metrics(lambda: self._queued)
-        self._queued, self._wakeups = 0, Wakeups()
+        self._queued = 0
 
-    async def compute(self, request: Request, answer: Callable[[Any], Any]) -> Response:
-        """For routes that need no pass of the model."""
+    async def post(self, url: str, scope: Scope, receive: Receive, send: Send) -> None:
         with self._places(1):
-            return await self._with_body(request, lambda body: json_response(answer(body)))
+            data = await self._body(Request(scope, receive))
+            response = await self.answer(url, data, receive, send, self.metrics.count_work)
+        if response:
+            await response(scope, receive, send)
 
-    async def complete(self, url: str, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._places(1):
-            prepare = partial(openai_api.prepare, self.model, url, name=self.options.name)
-            exchange = await self._with_body(Request(scope, receive), prepare)
-            if (count := len(exchange.choices)) > self.options.max_queue:
-                raise ApiError(400, f"{count:,} choices can never fit the queue of {self.options.max_queue:,}", "n")
-            with self._places(count - 1), self._running(exchange, receive) as progress:
-                if exchange.request.stream:
-                    return await _stream(exchange, progress, send)
-                for job in exchange.jobs:
-                    while not job.done.is_set():
-                        await progress()
-                response = await asyncio.to_thread(lambda: json_response(exchange.response()))
-        await response(scope, receive, send)
+    @abc.abstractmethod
+    async def answer(self, url: str, data: bytes, receive: Receive, send: Send, count: Counter) -> Response | None:
+        """Gives a whole response, or sends a stream. `receive` returns when the client has left."""
 
     @contextlib.contextmanager
     def _places(self, count: int) -> Iterator[None]:
@@ -97,8 +108,7 @@ class Service:
         finally:
             self._queued -= count
 
-    async def _with_body(self, request: Request, use: Callable[[Any], Any]) -> Any:
-        """Parses and calls `use` on another thread, so that a long prompt holds up no stream."""
+    async def _body(self, request: Request) -> bytes:
         limit, data = self.options.max_body, bytearray()
         too_large = f"the body is over the limit of {limit:,} bytes"
         if int(request.headers.get("content-length", 0)) > limit:
@@ -111,12 +121,36 @@ class Service:
                         raise ApiError(413, too_large)
         except TimeoutError:
             raise ApiError(408, f"the body did not arrive within {BODY_SECONDS} seconds") from None
-        return await asyncio.to_thread(lambda: use(_parse(data)))
+        return bytes(data)
+
+
+class LocalService(Service):
+    def __init__(self, model: Model, options: Options) -> None:
+        super().__init__(Card.of(model), options)
+        self._model, self._wakeups = model, Wakeups()
+        model.logits([0])  # starts the engine, which prepares its drafter while no request waits
+
+    async def answer(self, url: str, data: bytes, receive: Receive, send: Send, count: Counter) -> Response | None:
+        """Parses on another thread, so that a long prompt holds up no stream."""
+        model, name = self._model, self.options.name
+        if compute := _WITHOUT_A_PASS.get(url):
+            return await asyncio.to_thread(lambda: json_response(compute(model.runtime, name, _parse(data))))
+        exchange = await asyncio.to_thread(lambda: openai_api.prepare(model, url, _parse(data), name=name))
+        if (choices := len(exchange.choices)) > self.options.max_queue:
+            raise ApiError(400, f"{choices:,} choices can never fit the queue of {self.options.max_queue:,}", "n")
+        with self._places(choices - 1), self._running(exchange, receive, count) as progress:
+            if exchange.request.stream:
+                await _stream(exchange, progress, send)
+                return None
+            for job in exchange.jobs:
+                while not job.done.is_set():
+                    await progress()
+            return await asyncio.to_thread(lambda: json_response(exchange.response()))
 
     @contextlib.contextmanager
-    def _running(self, exchange: Exchange, receive: Receive) -> Iterator[Callable[[], Awaitable[None]]]:
+    def _running(self, exchange: Exchange, receive: Receive, count: Counter) -> Iterator[Callable[[], Awaitable[None]]]:
         """Gives a function that waits for the jobs to progress, and raises if the client has left."""
-        engine, jobs, event = self.model.runtime.engine, exchange.jobs, asyncio.Event()
+        engine, jobs, event = self._model.runtime.engine, exchange.jobs, asyncio.Event()
         event.set()  # a stream opens at once
         departure = asyncio.ensure_future(receive())  # after the body, the only message is a disconnection
         departure.add_done_callback(lambda _: event.set())
@@ -125,7 +159,7 @@ class Service:
             try:
                 await event.wait()
             except asyncio.CancelledError:  # by uvicorn, when the time to drain is up
-                raise ApiError(503, "the server stopped before the reply was complete") from None
+                raise ApiError(503, STOPPED) from None
             event.clear()
             if departure.done():
                 raise ClientDisconnect
@@ -139,10 +173,10 @@ class Service:
             departure.cancel()
             if unfinished := [job for job in jobs if not job.done.is_set()]:
                 engine.cancel(unfinished)
-            self.metrics.count_work(exchange)
+            count(work_of(exchange))
 
 
-def _parse(data: bytearray) -> Any:
+def _parse(data: bytes) -> Any:
     try:
         return json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -158,6 +192,10 @@ async def _stream(exchange: Exchange, progress: Callable[[], Awaitable[None]], s
             chunks, ended = exchange.chunks(), exchange.has_streamed_all
         except SamebitsError as error:
             chunks, ended = [api_error(error).body], True
-        events = "".join(f"data: {_to_json(chunk)}\n\n" for chunk in chunks) + ("data: [DONE]\n\n" if ended else "")
-        if events:
-            await send({"type": "http.response.body", "body": events.encode(), "more_body": not ended})
+        if chunks or ended:
+            await send(events(chunks, ended))
+
+
+def events(chunks: list[Any], ended: bool) -> Message:
+    text = "".join(f"data: {_to_json(chunk)}\n\n" for chunk in chunks) + ("data: [DONE]\n\n" if ended else "")
+    return {"type": "http.response.body", "body": text.encode(), "more_body": not ended}

@@ -1,0 +1,98 @@
+"""Real processes over gloo give one process's bits. Each job is this file, run as a script."""
+
+import http.client
+import ipaddress
+import json
+import re
+import sys
+
+import psutil
+import pytest
+from scaling.ranks import observe, started
+from tiny_checkpoints import save_tiny_llama
+
+from samebits.parallel.joining import join
+
+KINDS = ("tensor_parallel", "pipeline_parallel")
+DRAFTS = {"draft": "self", "draft_tokens": 3}
+ODD_HEADS = {"num_attention_heads": 9, "num_key_value_heads": 3, "tie_word_embeddings": True}
+ONE_HEAD = {"num_attention_heads": 1, "num_key_value_heads": 1}
+# Tiny models have 6 query heads and 2 key heads, which 3 ranks must share.
+CASES = {
+    2: [
+        ("llama", "q4_k", ODD_HEADS, {}),
+        ("qwen3_moe", "int4", None, DRAFTS),
+        ("gpt2", "float16", None, {"compile": False, "short": True}),
+        ("mixtral", "int8", None, {"device": "reference", "short": True}),
+        ("bamba", "bfloat16", None, DRAFTS),
+    ],
+    3: [
+        ("gemma3_text", "bfloat16", None, {}),
+        ("qwen2", "int8", ONE_HEAD, {"short": True}),
+        ("mixtral", "int8", None, {"short": True}),
+        ("mamba", "int8", None, {"short": True}),
+    ],
+}
+GPU_CASES = [("qwen3_moe", "int8", None, {"short": True, "device": "cuda"})]
+
+
+def run_job(ranks, *arguments):
+    with started(ranks, __file__, ranks, *arguments) as processes:
+        printed = [process.communicate(timeout=240) for process in processes]
+        assert [process.returncode for process in processes] == [0] * ranks, printed
+    return json.loads(printed[0][0])
+
+
+def assert_as_one_process(found, cases):
+    assert len(found) == len(cases)
+    for by_kind, (family, weights, config, options) in zip(found, cases, strict=True):
+        expected, _ = observe(family, weights, config, options.get("short", False))
+        for kind, (seen, accepted) in zip(KINDS, by_kind, strict=True):
+            assert seen == json.loads(json.dumps(expected)), (family, kind)
+            assert accepted > 0 or "draft" not in options
+
+
+@pytest.mark.parametrize("ranks", CASES)
+def test_ranks_give_the_bits_and_the_record_of_one_process(ranks):
+    assert_as_one_process(run_job(ranks), CASES[ranks])
+
+
+def test_the_gpu_backend_takes_part(request):
+    pytest.importorskip("triton")
+    if request.config.getoption("gpu"):
+        pytest.skip("needs Triton's interpreter: leave out --gpu")
+    assert_as_one_process(run_job(2, "interpreted"), GPU_CASES)
+
+
+def test_a_server_listens_on_loopback_and_ends_when_a_rank_dies(tmp_path):
+    arguments = "serve", "-m", save_tiny_llama(tmp_path), "--port", 0, "--tensor-parallel", 2
+    with started(2, "-m", "samebits", *arguments) as (first, second):
+        port = next(int(found[1]) for line in first.stderr if (found := re.search(r"127.0.0.1:(\d+)/v1", line)))
+
+        def status():
+            connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+            connection.request("POST", "/v1/completions", '{"prompt": "a", "max_tokens": 2}')
+            return connection.getresponse().status
+
+        assert status() == 200
+        sockets = [each for rank in (first, second) for each in psutil.Process(rank.pid).net_connections()]
+        listening = [ipaddress.ip_address(each.laddr.ip) for each in sockets if each.status == "LISTEN"]
+        assert len(listening) > 2 and all(address.is_loopback for address in listening)
+        second.kill()
+        second.wait()
+        assert status() == 500
+        last_line = first.communicate(timeout=60)[1].splitlines()[-1]
+        assert first.returncode == 1 and re.match("error: .* rank 0 lost .* which has died", last_line)
+
+
+if __name__ == "__main__":
+    size, cases = int(sys.argv[1]), GPU_CASES if "interpreted" in sys.argv else CASES[int(sys.argv[1])]
+    if cases is GPU_CASES:
+        from stand_ins import QUICK, Interpreting
+
+        from samebits.backends.gpu import device, self_check
+
+        stand_in = Interpreting(QUICK)
+        device.current_device, self_check.prove = lambda: stand_in, lambda *_: None
+    join(size, None)
+    print(json.dumps([[observe(*case, **options, **{kind: size}) for kind in KINDS] for *case, options in cases]))

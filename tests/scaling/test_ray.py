@@ -1,0 +1,168 @@
+"""The commands on a local Ray, which this file starts when run as a script."""
+
+import contextlib
+import ipaddress
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+import pytest
+from answers import answer
+from scaling.ranks import environment
+from tiny_checkpoints import save_tiny_llama
+
+import samebits
+from samebits.batch import BatchWorker, RayWorker
+from samebits.cli import main
+from samebits.cli.options import with_ray_address
+
+OPTIONS = ["--threads", "1", "--max-batch", "4", "--max-tokens", "8", "--temperature", "1"]
+ROWS = [json.dumps({"prompt": f"é {i}", "id": i}).encode() for i in range(90)]
+ODD_ROWS = [b"", b'{"prompt": "\xff"}', b'{"text": "ab", "metadata": "\\ud800"}', b"no JSON"]
+
+
+class Ray(NamedTuple):
+    process: psutil.Process
+    address: str
+    variables: dict
+
+    def named(self, title):
+        found = []
+        for child in self.process.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                found += [child] if title in " ".join(child.cmdline()) else []
+        return found
+
+    @contextlib.contextmanager
+    def command(self, *arguments):
+        command = [sys.executable, "-m", "samebits", *map(str, arguments), "--ray", self.address]
+        with subprocess.Popen(command, env=environment(**self.variables), stderr=subprocess.PIPE, text=True) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+
+@pytest.fixture(scope="module")
+def ray():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, __file__], env=environment(), **pipes) as holder:
+        yield Ray(psutil.Process(holder.pid), *json.loads(holder.stdout.readline()))
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    return str(save_tiny_llama(tmp_path_factory.mktemp("ray")))
+
+
+def count_rows(path):
+    return path.read_bytes().count(b"\n") if path.exists() else 0
+
+
+def test_one_worker_and_two_write_the_bytes_of_a_local_run_though_one_is_killed(ray, checkpoint, tmp_path):
+    rows, local, found = (tmp_path / name for name in ("in.jsonl", "local.jsonl", "ray.jsonl"))
+    rows.write_bytes(b"\n".join(ROWS[:6]))
+    with ray.command("batch", rows, "-m", checkpoint, "-o", found, *OPTIONS, "--workers", 1) as job:
+        assert job.communicate(timeout=240)[1].endswith("Rows written: 6\n")
+    rows.write_bytes(b"\n".join(ROWS + ODD_ROWS))
+    with ray.command("batch", rows, "-m", checkpoint, "-o", found, *OPTIONS, "--workers", 2) as job:
+        while count_rows(found) == 6 and job.poll() is None:
+            time.sleep(0.002)
+        for worker in (workers := ray.named("MapWorker")):  # so that the one that is busy is among them
+            worker.kill()
+        assert workers and count_rows(found) < len(ROWS)
+        assert "Rows written: 87, kept from before: 6" in job.communicate(timeout=240)[1]
+    assert main(["batch", str(rows), "-m", checkpoint, "-o", str(local), *OPTIONS]) == job.returncode == 1
+    assert found.read_bytes() == local.read_bytes()
+
+
+def test_a_replica_is_killed_under_load_and_every_answer_is_the_same(ray, checkpoint):
+    from servers import COMPLETIONS, NAME, Served, joined
+
+    bodies = [{"prompt": f"a {i}", "seed": i, "max_tokens": 40, "logprobs": 1} for i in range(8)]
+    with samebits.load(checkpoint, threads=1) as model:
+        expected = [answer(model, COMPLETIONS, body)[1]["choices"] for body in bodies]
+        tokens = model.encode("ab")
+    options = "--port", 0, "--replicas", 2, "--threads", 1, "--served-name", NAME
+    with ray.command("serve", "-m", checkpoint, *options) as server, ThreadPoolExecutor(8) as pool:
+        port = next(int(found[1]) for line in server.stderr if (found := re.search(r"127.0.0.1:(\d+)/v1", line)))
+        served, replicas = Served(None, port, None), ray.named("ServeReplica")
+        assert len(replicas) == 2
+        assert joined(served.complete("a 0", seed=0, max_tokens=40, stream=True), "text") == expected[0][0]["text"]
+        assert served.ask("/tokenize", {"prompt": "ab"})[1]["tokens"] == tokens
+        assert served.ask(COMPLETIONS, {"prompt": "a", "best_of": 2})[0] == 400
+        replicas[0].suspend()  # so that it has requests when it dies
+        asked = [pool.submit(served.ask, COMPLETIONS, body) for body in bodies * 3]
+        next(each for each in asked if time.sleep(0.05) or each.done() or each is asked[-1])
+        replicas[0].kill()
+        assert [each.result(240)[1].get("choices") for each in asked] == expected * 3
+        assert served.metric('tokens_total{kind="generated"}') >= 3 * sum(
+            len(c[0]["logprobs"]["tokens"]) for c in expected
+        )
+        server.send_signal(signal.SIGTERM)
+        assert server.wait(60) == 0
+
+
+def test_a_local_ray_is_on_loopback_with_a_token_and_no_dashboard(ray):
+    listening = []
+    for process in (ray.process, *ray.process.children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            listening += [each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"]
+    assert listening and all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in listening)
+    assert ray.named("gcs_server") and not ray.named("dashboard.py")
+    code = f"from ray._raylet import GcsClient; GcsClient('{ray.address}').internal_kv_keys(b'', None, 10)"
+    variables = environment(**ray.variables | {"RAY_AUTH_TOKEN": "another"})
+    refused = subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True, text=True, timeout=120)
+    assert "AuthenticationError" in refused.stderr
+
+
+def test_the_worker_class_adds_results_and_refuses_another_fingerprint(checkpoint):
+    batch = {"line": np.array([7, 3]), "row": np.array([row.decode() for row in ROWS[:2]], object), "own": [1, 2]}
+    with samebits.load(checkpoint, threads=1) as model:
+        worker, fingerprint = BatchWorker(model, seed=5, max_tokens=4, temperature=1), model.fingerprint
+        expected = [worker(7, ROWS[0].decode()), worker(3, ROWS[1].decode())]
+    on_ray = RayWorker(checkpoint, fingerprint, {"threads": 1}, seed=5, max_tokens=4, temperature=1)
+    found = on_ray(batch)
+    assert found["own"] == [1, 2] and list(found["result"]) == list(map(json.dumps, expected))
+    with pytest.raises(samebits.InputError, match="needs the columns line"):
+        on_ray({"row": batch["row"]})
+    with pytest.raises(samebits.CheckpointError, match=f"not the expected {fingerprint}"):
+        RayWorker(checkpoint, fingerprint, {"quantize": "int8"})(batch)
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ("batch --ray in.jsonl", "batch --ray=local in.jsonl"),
+        ("serve --ray", "serve --ray=local"),
+        ("serve --ray --host=::1", "serve --ray=local --host=::1"),
+        *((same, same) for same in ("serve --ray 10.0.0.1:6379", "serve --ray auto", "chat -- --ray")),
+    ],
+)
+def test_the_address_may_be_left_out(given, meant):
+    assert with_ray_address(given.split()) == meant.split()
+
+
+@pytest.mark.parametrize("arguments", ["serve --replicas 2", "batch in.jsonl -o out.jsonl --workers 2"])
+def test_copies_need_ray(arguments, capsys):
+    assert main(arguments.split()) == 1 and "needs --ray" in capsys.readouterr().err
+
+
+if __name__ == "__main__":
+    from samebits.cluster import local_ray
+
+    with local_ray(2):
+        from ray import get_runtime_context
+
+        variables = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
+        variables.pop("RAY_BACKEND_LOG_LEVEL")
+        print(json.dumps([get_runtime_context().gcs_address, variables]), flush=True)
+        sys.stdin.read()
