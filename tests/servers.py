@@ -81,11 +81,14 @@ class Served:
         return next((float(line.split()[-1]) for line in lines if line.startswith(f"samebits_{name} ")), 0)
 
 
-@contextlib.contextmanager
 def serving(model, api_key=None, max_body=1 << 20, max_queue=1024, drain_seconds=5):
+    return serving_with(model, LocalService(model, Options(NAME, api_key, max_body, max_queue)), drain_seconds)
+
+
+@contextlib.contextmanager
+def serving_with(model, service, drain_seconds=5):
     log = []
     with model, running.bind("127.0.0.1", 0) as listener:
-        service = LocalService(model, Options(NAME, api_key, max_body, max_queue))
         server = running.make_server(service, drain_seconds, log.append)
         served = Served(model, listener.getsockname()[1], log)
         served.server = server

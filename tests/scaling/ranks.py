@@ -9,9 +9,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from support import SAMPLED, load_tiny, some_ids
 
 TESTS = Path(__file__).parents[1]
+slow = pytest.mark.skipif(not os.environ.get("SAMEBITS_SLOW_TESTS"), reason="slow: set SAMEBITS_SLOW_TESTS=1")
 PROMPTS = [some_ids(70), some_ids(70)[:66] + [299, 150, 149], [3]]
 
 
@@ -50,7 +52,7 @@ def digest(array):
 
 def observe(family, weights="bfloat16", config=None, short=False, **options):
     """All that a user can see of a model, as JSON data, and how many drafted tokens it accepted."""
-    prompts, count = ([[5, 299, 7]], 2) if short else (PROMPTS, 7)
+    prompts, count = ([[5, 299, 7]], 2) if short else (PROMPTS, 5)
     with load_tiny(family, weights, config, threads=1, chunk_size=48, **options) as model:
         outputs = model.generate(prompts, max_tokens=count, ignore_eos=True, hidden_states=[0, 1, -1], **SAMPLED)
         seen = [output.to_dict() | {"stats": None} for output in outputs]

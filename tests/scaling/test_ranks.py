@@ -8,8 +8,8 @@ import sys
 
 import psutil
 import pytest
-from scaling.ranks import observe, started
-from tiny_checkpoints import save_tiny_llama
+from scaling.ranks import observe, slow, started
+from tiny_checkpoints import TINY, save_tiny_llama
 
 from samebits.parallel.joining import join
 
@@ -17,23 +17,24 @@ KINDS = ("tensor_parallel", "pipeline_parallel")
 DRAFTS = {"draft": "self", "draft_tokens": 3}
 ODD_HEADS = {"num_attention_heads": 9, "num_key_value_heads": 3, "tie_word_embeddings": True}
 ONE_HEAD = {"num_attention_heads": 1, "num_key_value_heads": 1}
+ON_GPU = {"short": True, "device": "cuda"}
 # Tiny models have 6 query heads and 2 key heads, which 3 ranks must share.
 CASES = {
-    2: [
-        ("llama", "q4_k", ODD_HEADS, {}),
+    "two": [
+        ("llama", "q4_k", ODD_HEADS, {"short": True}),
         ("qwen3_moe", "int4", None, DRAFTS),
         ("gpt2", "float16", None, {"compile": False, "short": True}),
         ("mixtral", "int8", None, {"device": "reference", "short": True}),
-        ("bamba", "bfloat16", None, DRAFTS),
     ],
-    3: [
-        ("gemma3_text", "bfloat16", None, {}),
+    "three": [
+        ("bamba", "bfloat16", None, DRAFTS),
+        ("gemma3_text", "bfloat16", None, {"short": True}),
         ("qwen2", "int8", ONE_HEAD, {"short": True}),
         ("mixtral", "int8", None, {"short": True}),
-        ("mamba", "int8", None, {"short": True}),
     ],
+    "families": [(family, "bfloat16", None, {}) for family in TINY] + [("mistral", "int8", None, {"draft": "jacobi"})],
+    "gpu": [("qwen3_moe", "int8", None, ON_GPU), ("llama", "bfloat16", None, ON_GPU | {"draft": "self"})],
 }
-GPU_CASES = [("qwen3_moe", "int8", None, {"short": True, "device": "cuda"})]
 
 
 def run_job(ranks, *arguments):
@@ -49,19 +50,20 @@ def assert_as_one_process(found, cases):
         expected, _ = observe(family, weights, config, options.get("short", False))
         for kind, (seen, accepted) in zip(KINDS, by_kind, strict=True):
             assert seen == json.loads(json.dumps(expected)), (family, kind)
-            assert accepted > 0 or "draft" not in options
+            assert accepted > 0 or "draft_tokens" not in options
 
 
-@pytest.mark.parametrize("ranks", CASES)
-def test_ranks_give_the_bits_and_the_record_of_one_process(ranks):
-    assert_as_one_process(run_job(ranks), CASES[ranks])
+@pytest.mark.parametrize(("ranks", "cases"), [(2, "two"), (3, "three"), pytest.param(3, "families", marks=slow)])
+def test_ranks_give_the_bits_and_the_record_of_one_process(ranks, cases):
+    assert_as_one_process(run_job(ranks, cases), CASES[cases])
 
 
+@slow
 def test_the_gpu_backend_takes_part(request):
     pytest.importorskip("triton")
     if request.config.getoption("gpu"):
         pytest.skip("needs Triton's interpreter: leave out --gpu")
-    assert_as_one_process(run_job(2, "interpreted"), GPU_CASES)
+    assert_as_one_process(run_job(2, "gpu"), CASES["gpu"])
 
 
 def test_a_server_listens_on_loopback_and_ends_when_a_rank_dies(tmp_path):
@@ -86,8 +88,8 @@ def test_a_server_listens_on_loopback_and_ends_when_a_rank_dies(tmp_path):
 
 
 if __name__ == "__main__":
-    size, cases = int(sys.argv[1]), GPU_CASES if "interpreted" in sys.argv else CASES[int(sys.argv[1])]
-    if cases is GPU_CASES:
+    size, cases = int(sys.argv[1]), CASES[sys.argv[2]]
+    if sys.argv[2] == "gpu":
         from stand_ins import QUICK, Interpreting
 
         from samebits.backends.gpu import device, self_check

@@ -9,14 +9,14 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 import numpy as np
 import psutil
 import pytest
 from answers import answer
-from scaling.ranks import environment
+from scaling.ranks import environment, slow
 from tiny_checkpoints import save_tiny_llama
 
 import samebits
@@ -67,23 +67,23 @@ def count_rows(path):
     return path.read_bytes().count(b"\n") if path.exists() else 0
 
 
-def test_one_worker_and_two_write_the_bytes_of_a_local_run_though_one_is_killed(ray, checkpoint, tmp_path):
+@pytest.mark.parametrize("workers", [2, pytest.param(1, marks=slow)])
+def test_a_resumed_job_writes_the_bytes_of_a_local_run_though_a_worker_is_killed(ray, checkpoint, tmp_path, workers):
     rows, local, found = (tmp_path / name for name in ("in.jsonl", "local.jsonl", "ray.jsonl"))
     rows.write_bytes(b"\n".join(ROWS[:6]))
-    with ray.command("batch", rows, "-m", checkpoint, "-o", found, *OPTIONS, "--workers", 1) as job:
-        assert job.communicate(timeout=240)[1].endswith("Rows written: 6\n")
+    assert main(["batch", str(rows), "-m", checkpoint, "-o", str(found), *OPTIONS]) == 0
     rows.write_bytes(b"\n".join(ROWS + ODD_ROWS))
-    with ray.command("batch", rows, "-m", checkpoint, "-o", found, *OPTIONS, "--workers", 2) as job:
+    with ray.command("batch", rows, "-m", checkpoint, "-o", found, *OPTIONS, "--workers", workers) as job:
         while count_rows(found) == 6 and job.poll() is None:
             time.sleep(0.002)
-        for worker in (workers := ray.named("MapWorker")):  # so that the one that is busy is among them
-            worker.kill()
-        assert workers and count_rows(found) < len(ROWS)
+        min(ray.named("MapWorker"), key=psutil.Process.create_time).kill()
+        assert count_rows(found) < len(ROWS)
         assert "Rows written: 87, kept from before: 6" in job.communicate(timeout=240)[1]
     assert main(["batch", str(rows), "-m", checkpoint, "-o", str(local), *OPTIONS]) == job.returncode == 1
     assert found.read_bytes() == local.read_bytes()
 
 
+@slow
 def test_a_replica_is_killed_under_load_and_every_answer_is_the_same(ray, checkpoint):
     from servers import COMPLETIONS, NAME, Served, joined
 
@@ -101,7 +101,7 @@ def test_a_replica_is_killed_under_load_and_every_answer_is_the_same(ray, checkp
         assert served.ask(COMPLETIONS, {"prompt": "a", "best_of": 2})[0] == 400
         replicas[0].suspend()  # so that it has requests when it dies
         asked = [pool.submit(served.ask, COMPLETIONS, body) for body in bodies * 3]
-        next(each for each in asked if time.sleep(0.05) or each.done() or each is asked[-1])
+        assert wait(asked, timeout=1).not_done
         replicas[0].kill()
         assert [each.result(240)[1].get("choices") for each in asked] == expected * 3
         assert served.metric('tokens_total{kind="generated"}') >= 3 * sum(

@@ -29,6 +29,17 @@ class Traffic:
     seconds: float = 0.0
 
 
+@contextlib.contextmanager
+def _starting_meek_threads() -> Iterator[None]:
+    """gloo's thread spins while a sender has its lock, so it must not take the sender's core when it wakes."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            with contextlib.suppress(OSError):  # some sandboxes have one policy
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
+
+
 class Group:
     """Messages go over gloo. Rows go over gloo too, or over NCCL if they are on a GPU."""
 
@@ -41,7 +52,7 @@ class Group:
         if self.neighbours == self.size:  # gloo would listen on the address that the host's name has
             for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
                 os.environ.setdefault(variable, "lo0" if sys.platform == "darwin" else "lo")
-        with self._talking():
+        with self._talking(), _starting_meek_threads():
             if not dist.is_initialized():
                 dist.init_process_group("gloo")
             self._messages, self._gloo = dist.new_group(None, _FOREVER, "gloo"), dist.new_group(backend="gloo")
@@ -72,33 +83,42 @@ class Group:
 
     def gather(self, tokens: Sequence[int], op: ops.Gather, source: Any, target: Any) -> None:
         """Arrays or tensors, whose last axis is the columns."""
-        started, (source, target) = time.perf_counter(), map(torch.as_tensor, (source, target))
-        places: list[Any] = [(..., slice(share.start, share.stop)) for share in op.shares]
+        started, places = time.perf_counter(), list[Any]((..., slice(each.start, each.stop)) for each in op.shares)
         if op.by_token:
-            ids = np.asarray(tokens)
-            places = [torch.as_tensor(np.flatnonzero((ids >= each.start) & (ids < each.stop))) for each in op.shares]
+            places = [[row for row, token in enumerate(tokens) if token in share] for share in op.shares]
             source = source[places[self.rank]]
-        peers = [rank for rank in range(self.size) if rank != self.rank]
-        sent = {rank: source.contiguous() for rank in peers if rank in op.receivers and op.shares[self.rank]}
-        received = {rank: target.new_empty(target[places[rank]].shape) for rank in peers if self.rank in op.receivers}
-        group = self._nccl if target.is_cuda else self._gloo
-        transfers = [
-            dist.P2POp(action, rows, rank, group)
-            for action, by_rank in ((dist.irecv, received), (dist.isend, sent))
-            for rank, rows in by_rank.items()
-            if rows.numel()
-        ]
+        gives, takes = bool(op.shares[self.rank]) and len(source) > 0, self.rank in op.receivers
+        receivers = [rank for rank in op.receivers if rank != self.rank and gives]
+        senders = [rank for rank, share in enumerate(op.shares) if rank != self.rank and share and takes]
+        wanted = {rank: rows for rank in senders if len(rows := target[places[rank]])}
+        transfer = self._transfer_arrays if isinstance(target, np.ndarray) else self._transfer_tensors
         with self._talking():
-            for transfer in dist.batch_isend_irecv(transfers) if transfers else ():
-                transfer.wait()
-        if self.rank in op.receivers:
-            for rank, rows in (received | ({self.rank: source} if op.shares[self.rank] else {})).items():
-                target[places[rank]] = rows
-        traffic = self.traffic
-        traffic.gathers += bool(transfers)
-        traffic.bytes_sent += sum(rows.nbytes for rows in sent.values())
-        traffic.bytes_received += sum(rows.nbytes for rows in received.values())
-        traffic.seconds += time.perf_counter() - started
+            received = transfer(source, receivers, wanted) if receivers or wanted else {}
+        for rank, rows in (received | ({self.rank: source} if gives and takes else {})).items():
+            target[places[rank]] = rows
+        self.traffic.gathers += bool(receivers or received)
+        self.traffic.bytes_sent += source.nbytes * len(receivers)
+        self.traffic.bytes_received += sum(rows.nbytes for rows in received.values())
+        self.traffic.seconds += time.perf_counter() - started
+
+    def _transfer_tensors(self, source: Any, receivers: list[int], wanted: dict[int, Any]) -> dict[int, Any]:
+        """`wanted` has the shape of what each sender gives. NCCL must be given all the transfers at once."""
+        group, sent = self._nccl if source.is_cuda else self._gloo, source.contiguous()
+        received = {rank: like.new_empty(like.shape) for rank, like in wanted.items()}
+        transfers = [dist.P2POp(dist.irecv, rows, rank, group) for rank, rows in received.items()]
+        transfers += [dist.P2POp(dist.isend, sent, rank, group) for rank in receivers]
+        for transfer in dist.batch_isend_irecv(transfers):
+            transfer.wait()
+        return received
+
+    def _transfer_arrays(self, source: Any, receivers: list[int], wanted: dict[int, Any]) -> dict[int, Any]:
+        """The same, without PyTorch's indexing and checks, which would take longer than the transfer."""
+        sent = [torch.from_numpy(np.ascontiguousarray(source))]
+        received = {rank: np.empty(like.shape, np.float32) for rank, like in wanted.items()}
+        transfers = [self._gloo.recv([torch.from_numpy(rows)], rank, 0) for rank, rows in received.items()]
+        for transfer in transfers + [self._gloo.send(sent, rank, 0) for rank in receivers]:
+            transfer.wait()
+        return received
 
     def close(self) -> None:
         if dist.is_initialized():

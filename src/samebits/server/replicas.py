@@ -16,6 +16,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Message, Receive, Send
 
+from samebits import Model
 from samebits.cluster import Copies
 from samebits.errors import SamebitsError
 from samebits.openai_api import ApiError, api_error
@@ -26,9 +27,9 @@ from samebits.server.service import STOPPED, Card, Counter, LocalService, Option
 _ATTEMPTS = 4
 
 
-class _Replica:
-    def __init__(self, copies: Copies, options: Options) -> None:
-        self._service = LocalService(copies.load(), options)
+class Replica:
+    def __init__(self, load: Callable[[], Model], options: Options) -> None:
+        self._service = LocalService(load(), options)
 
     async def __call__(self, url: str, data: bytes) -> AsyncIterator[list[Message | Response | list[Work]]]:
         """A stream's messages or a whole response, and the work that it took. What is ready travels together."""
@@ -127,7 +128,7 @@ def serving_replicas(copies: Copies, options: Options) -> Iterator[ReplicaServic
     logging.getLogger("ray.serve").disabled = True
     serve.start(proxy_location="Disabled", logging_config=quiet)
     deployment = serve.deployment(
-        _Replica,
+        Replica,
         name="replica",
         num_replicas=copies.count,
         ray_actor_options=copies.resources,
@@ -136,7 +137,7 @@ def serving_replicas(copies: Copies, options: Options) -> Iterator[ReplicaServic
     )
     try:
         try:
-            application = deployment.bind(copies.expecting(card.fingerprint), options)
+            application = deployment.bind(copies.expecting(card.fingerprint).load, options)
             handle = serve.run(application, name=name, route_prefix=None)
         except RuntimeError as error:
             raise SamebitsError(f"a replica did not start: {str(error).strip().splitlines()[-1]}") from None
