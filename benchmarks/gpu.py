@@ -71,7 +71,6 @@ def measure(config: dict, mode: str) -> dict[str, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shape", type=Path, default=HERE / "shapes/llama-2-7b.json")
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
     parser.add_argument("--no-tests", action="store_true")
     options = parser.parse_args()
@@ -79,7 +78,7 @@ def main() -> int:
     status = 0 if options.no_tests else subprocess.call(tests, cwd=HERE.parent)
     with tempfile.TemporaryDirectory() as empty:  # so that the first mode compiles everything, for both
         os.environ.update(TRITON_CACHE_DIR=f"{empty}/triton", TORCHINDUCTOR_CACHE_DIR=f"{empty}/inductor")
-        config, columns = json.loads(options.shape.read_bytes()), []
+        config, columns = json.loads((HERE / "shapes/llama-2-7b.json").read_bytes()), []
         for mode in options.modes:
             columns.append(measure(config, mode))
             rows = [[name, *(column[name] for column in columns)] for name in columns[0]]

@@ -65,8 +65,8 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, positions: Tensor, turns: Tensor, mask: Tensor, cache: nn.Module) -> Tensor:
         q, k, v = self.qkv(self.first_norm(x)).view(len(x), 3, self.heads, -1).unbind(1)
-        cache.keys[0, :, positions], cache.values[0, :, positions] = turned(k, turns).transpose(0, 1), v.transpose(0, 1)
-        queries = turned(q, turns).transpose(0, 1)[None]
+        queries, keys, values = (each.transpose(0, 1)[None] for each in (turned(q, turns), turned(k, turns), v))
+        cache.keys[:, :, positions], cache.values[:, :, positions] = keys, values
         attended = functional.scaled_dot_product_attention(queries, cache.keys, cache.values, mask[None, None])
         x = x + self.out(attended[0].transpose(0, 1).reshape(x.shape))
         normed = self.second_norm(x)

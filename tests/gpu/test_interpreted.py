@@ -11,8 +11,9 @@ from samebits import NonFiniteError
 from samebits.backends import probe
 from samebits.backends.gpu.backend import GpuBackend
 from samebits.backends.gpu.tuning import Tuning
-from samebits.backends.interface import Plan
+from samebits.backends.interface import PageTable, Plan, Span
 from samebits.backends.reference import ReferenceBackend
+from samebits.checkpoints.synthetic import synthetic_tensors
 from samebits.numerics.formats import GROUPED_FORMATS
 from samebits.program import ProgramBuilder
 from samebits.tensors import FLOAT_TYPES
@@ -79,6 +80,16 @@ def test_trees_of_drafts_in_a_batch(name, config):
         found = model.generate(prompts, **options)
     assert_same_replies(found, expected)
     assert sum(output.stats.accepted_tokens for output in found) > 0
+
+
+def test_a_branch_copies_a_page_that_is_new_in_its_pass(interpreted):
+    small = probe.make_probe("fused", "int8", "float16")
+    spans = [Span([3, 4], 0, [PageTable([2])], 1), Span([5], 1, [PageTable([0], copy_from=2)], 1)]
+    backends = GpuBackend(small.plan, interpreted, 8, probe.PAGES), ReferenceBackend(small.plan)
+    for name, tensor in synthetic_tensors(small.plan.program.shapes).items():
+        for backend in backends:
+            backend.write_weight(name, tensor)
+    assert_same_bits(*(backend.run(spans).logits for backend in backends))
 
 
 def test_a_low_bit_copy_drafts():

@@ -87,7 +87,7 @@ class Device:
         def build(variant: Variant) -> Any:
             binary = compile_variant(variant, self._target)
             with torch.cuda.device(self.place):
-                torch.cuda.synchronize()  # gives this thread the context that loading needs
+                self._stream.synchronize()  # gives this thread the context that loading needs
                 binary[1, 1, 1]  # loads it now, and not while a graph is recorded
             return binary
 
@@ -105,11 +105,14 @@ class Device:
         """Launches allocate nothing, so a graph has no memory of its own."""
         self._compile(launches)
         graph = torch.cuda.CUDAGraph()
-        graph.capture_begin(capture_error_mode="relaxed")  # the caller's other threads may use the GPU meanwhile
         try:
-            self._launch(launches)
-        finally:
-            graph.capture_end()
+            graph.capture_begin(capture_error_mode="relaxed")  # lets the caller's other threads allocate meanwhile
+            try:
+                self._launch(launches)
+            finally:
+                graph.capture_end()
+        except RuntimeError:  # one of them waited for the whole device; any other fault will come again
+            return functools.partial(self._launch, launches)
         return graph.replay
 
     def _out_of_memory(self, what: str) -> MemoryLimitError:

@@ -93,7 +93,7 @@ class Passes:
             pages, copy_from = span.tables[kind]
             if copy_from >= 0:
                 copy = pages[span.position // PAGE]
-                pool.address(copy)
+                pool.addresses([copy, copy_from])  # either may be new
                 pool.units[copy].copy_(pool.units[copy_from])
                 written[copy] = [(position, home) for position, home in written[copy_from] if position < span.position]
                 for _, home in written[copy]:
