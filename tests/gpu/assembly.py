@@ -59,6 +59,7 @@ def inexact(assembly):
 def problems(chip):
     target, shared_bytes = CHIPS[chip]
     device, found = Noting(tuning_for(shared_bytes)), {}
+    probe._PASS_ROWS = (1, 2, 29)  # one pass for each tile
     for case in CASES:
         for check in checks_for(probe.make_probe(*case).plan, device, compile=True).values():
             check()

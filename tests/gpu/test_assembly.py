@@ -20,14 +20,15 @@ def test_assembly(chip):
     assert result.returncode == 0, result.stderr
     problems = json.loads(result.stdout)
     assert {name: found for name, found in problems.items() if found} == {}
-    sources = Path(__file__).parents[2].glob("src/samebits/backends/gpu/kernels/*.py")
-    kernels = sum(
-        source.read_text(encoding="utf-8").count("let_next_start(SM)\n")
-        + source.read_text(encoding="utf-8").count("begin(SM)\n")
-        for source in sources
-        if source.stem != "common"
-    )
-    assert len({name.split()[0] for name in problems}) == kernels
+    assert {name.split()[0] for name in problems} == kernel_names()
+
+
+def kernel_names():
+    """A kernel lets the next one start, and a function that it calls does not."""
+    folder = Path(__file__).parents[2] / "src/samebits/backends/gpu/kernels"
+    sources = "".join(file.read_text(encoding="utf-8") for file in folder.glob("*.py") if file.stem != "common")
+    functions = sources.split("\ndef ")[1:]
+    return {text.partition("(")[0] for text in functions if "begin(SM)" in text or "let_next_start(SM)" in text}
 
 
 @pytest.mark.parametrize(

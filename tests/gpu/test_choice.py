@@ -79,9 +79,9 @@ def test_running_out_of_memory_names_the_sizes(gpu, monkeypatch):
             model.logits([1])
 
 
-@pytest.mark.parametrize("weights", ["bfloat16", "int4"])
-def test_a_model_uses_only_binaries_that_the_self_check_ran(gpu, family, weights):
-    with load_tiny(family, weights, device="cpu") as model:
+@pytest.mark.parametrize("case", ["llama bfloat16", "qwen3_moe int4", "gpt2 float32", "bamba int8", "mamba float16"])
+def test_a_model_uses_only_binaries_that_the_self_check_ran(case):
+    with load_tiny(*case.split(), device="cpu") as model:
         plan = model.runtime.backend.plan
     checked, used = Noting(Tuning()), Noting(Tuning())
     for check in self_check.checks_for(plan, checked, compile=True).values():

@@ -34,14 +34,24 @@ def begin(SM: tl.constexpr) -> None:
 
 
 @triton.jit
+def await_count(count: Value, is_late: Value, SM: tl.constexpr) -> Value:
+    """Reads it while waiting, unless it `is_late`, which means that an earlier kernel writes it."""
+    found = tl.load(count, is_late == 0, 0)
+    await_previous(SM)
+    if is_late:
+        found = tl.load(count)
+    return found
+
+
+@triton.jit
 def read_ahead(address: Value, size: Value, SM: tl.constexpr) -> None:
-    """Asks for `size` bytes, a multiple of 16, to be brought into the second-level cache."""
+    """Asks for `size` bytes, a multiple of 16, at each of up to 32 addresses to be brought into the cache."""
     if SM >= 90:
         tl.inline_asm_elementwise(
-            """{ .reg .pred p; .reg .u32 t; mov.u32 t, %tid.x; setp.eq.u32 p, t, 0; setp.gt.and.s32 p, $2, 0, p;
+            """{ .reg .pred p; .reg .u32 t; mov.u32 t, %tid.x; setp.lt.u32 p, t, $3; setp.gt.and.s32 p, $2, 0, p;
             @p cp.async.bulk.prefetch.L2.global [$1], $2; } // $0""",
-            "=r,l,r",
-            [address.to(tl.int64), size.to(tl.int32)],
+            "=r,l,r,r",
+            [address.to(tl.int64), size.to(tl.int32), tl.full([], address.numel, tl.int32)],
             tl.int32,
             False,
             1,

@@ -11,7 +11,7 @@ from samebits.backends.gpu.kernels.common import (
     GROUP,
     Value,
     add_in_order,
-    await_previous,
+    await_count,
     let_next_start,
     read_ahead,
     unstack,
@@ -52,11 +52,10 @@ def product(
     row_tile, first = tl.program_id(0) % row_tiles, tl.program_id(0) // row_tiles * COLUMNS
     panel_words = units.to(tl.int64) * UNIT_WORDS
     if SM >= 90 and ahead > 0 and row_tile == 0:
-        for unit in range(0, tl.minimum(units, SPLITS * _BLOCK_UNITS), _BLOCK_UNITS):
-            size = tl.minimum(ahead, (units - unit) * UNIT_WORDS * 4)
-            read_ahead(weights + first // PANEL * panel_words + unit * UNIT_WORDS, size, SM)
-    await_previous(SM)
-    live_rows = tl.load(count)
+        unit = tl.arange(0, SPLITS) * _BLOCK_UNITS
+        size = tl.minimum(ahead, (units - unit) * UNIT_WORDS * 4)
+        read_ahead(weights + first // PANEL * panel_words + unit * UNIT_WORDS, size, SM)
+    live_rows = await_count(count, routed, SM)
     if row_tile * ROWS < live_rows:
         if routed:
             weights += tl.load(experts + row_tile * ROWS // routed) * panels * panel_words

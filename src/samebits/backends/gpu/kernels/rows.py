@@ -4,7 +4,18 @@ import triton
 import triton.language as tl
 
 from samebits.backends.gpu.kernels import formulas
-from samebits.backends.gpu.kernels.common import CHAINS, Value, add_in_order, begin, halving_sum, is_finite
+from samebits.backends.gpu.kernels.common import (
+    CHAINS,
+    Value,
+    add_in_order,
+    await_count,
+    await_previous,
+    begin,
+    halving_sum,
+    is_finite,
+    let_next_start,
+    read_ahead,
+)
 from samebits.backends.gpu.kernels.inputs import write_inputs
 
 COPY, ADD, SCALE, GATED_SILU, GELU, STEP_SIZE, ONLY_INPUTS = map(tl.constexpr, range(7))
@@ -13,6 +24,7 @@ COPY, ADD, SCALE, GATED_SILU, GELU, STEP_SIZE, ONLY_INPUTS = map(tl.constexpr, r
 @triton.jit
 def map_rows(
     count: Value,
+    is_late: Value,
     action: Value,
     source: Value,
     source_stride: Value,
@@ -33,9 +45,9 @@ def map_rows(
     CHUNK: tl.constexpr,
     SM: tl.constexpr,
 ) -> None:
-    begin(SM)
+    let_next_start(SM)
     row, start = tl.program_id(0).to(tl.int64), tl.program_id(1) * CHUNK
-    if row < tl.load(count):
+    if row < await_count(count, is_late, SM):
         columns = start + tl.arange(0, CHUNK)
         inside, source_row = columns < width, tl.load(picks + row) if picked else row
         source += source_row * source_stride + skipped
@@ -77,9 +89,11 @@ def normalize(
     UNROLL: tl.constexpr,
     SM: tl.constexpr,
 ) -> None:
-    begin(SM)
-    row, group = tl.program_id(0).to(tl.int64), tl.program_id(1)
-    if row < tl.load(count):
+    let_next_start(SM)
+    row, group, live_rows = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.load(count)
+    read_ahead(gains, tl.where((centers == 0) & (row == 0) & (group == 0), width // 4 * 16, 0), SM)
+    await_previous(SM)
+    if row < live_rows:
         source += row * source_stride + group * width
         chains = tl.zeros((1, CHAINS), tl.float32)
         for first in range(0, width, CHAINS * UNROLL):

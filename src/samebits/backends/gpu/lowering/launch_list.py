@@ -39,6 +39,7 @@ class Context(NamedTuple):
 class Rows(NamedTuple):
     most: int
     count: torch.Tensor
+    is_late: bool = False  # a kernel writes the count
 
 
 class Inputs(NamedTuple):

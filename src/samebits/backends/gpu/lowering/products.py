@@ -90,7 +90,11 @@ def mixture(out: LaunchList, op: ops.Experts) -> None:
         scratch((name, out.selected), most, torch.int64)
         for name in ("choices", "places", "place rows", "tile experts", "used")
     )
-    shares, placed, sizes = scratch("shares", 2 * total), Rows(most, used), {"experts": count, "chosen": op.chosen}
+    shares, placed, sizes = (
+        scratch("shares", 2 * total),
+        Rows(most, used, True),
+        {"experts": count, "chosen": op.chosen},
+    )
     routing = {"scores": out.buffer(op.scores), "normalised": op.normalised, "choices": choices, "shares": shares}
     out.add(experts.route, (), **routing, **sizes)
     results = (places, place_rows, tile_experts, used)

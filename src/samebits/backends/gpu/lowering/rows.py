@@ -13,6 +13,7 @@ def map_buffer(
     out: LaunchList, action: Any, source: Buffer, width: int, over: Rows | None = None, /, **named: Any
 ) -> None:
     defaults = {
+        "is_late": bool(over and over.is_late),
         "skipped": 0,
         "picks": (out.record, False),
         "other": (source.start, -1),
