@@ -85,8 +85,9 @@ def local_ray(cores: int) -> Iterator[None]:
     # The paths of Ray's sockets must be short, which those in macOS's TMPDIR are not.
     short = "/tmp" if os.name == "posix" and len(tempfile.gettempdir()) > 20 else None
     with tempfile.TemporaryDirectory(prefix="ray", dir=short, ignore_cleanup_errors=True) as folder, no_dashboard:
+        inner = os.path.join(folder, "r")  # Ray opens its own folder to everyone
         no_tpus = {"TPU": 0}  # describing one would ask a metadata address too
-        with _joined(LOCAL, num_cpus=cores, resources=no_tpus, include_dashboard=False, _temp_dir=folder):
+        with _joined(LOCAL, num_cpus=cores, resources=no_tpus, include_dashboard=False, _temp_dir=inner):
             yield
 
 

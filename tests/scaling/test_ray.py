@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ class Ray(NamedTuple):
     process: psutil.Process
     address: str
     variables: dict
+    folder: str
 
     def named(self, title):
         found = []
@@ -40,6 +42,13 @@ class Ray(NamedTuple):
             with contextlib.suppress(psutil.Error):
                 found += [child] if title in " ".join(child.cmdline()) else []
         return found
+
+    def assert_on_loopback(self):
+        listening = []
+        for process in (self.process, *self.process.children(recursive=True)):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                listening += [each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"]
+        assert listening and all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in listening)
 
     @contextlib.contextmanager
     def command(self, *arguments):
@@ -78,6 +87,7 @@ def test_a_resumed_job_writes_the_bytes_of_a_local_run_though_a_worker_is_killed
             time.sleep(0.002)
         min(ray.named("MapWorker"), key=psutil.Process.create_time).kill()
         assert count_rows(found) < len(ROWS)
+        ray.assert_on_loopback()
         assert "Rows written: 87, kept from before: 6" in job.communicate(timeout=240)[1]
     assert main(["batch", str(rows), "-m", checkpoint, "-o", str(local), *OPTIONS]) == job.returncode == 1
     assert found.read_bytes() == local.read_bytes()
@@ -96,6 +106,7 @@ def test_a_replica_is_killed_under_load_and_every_answer_is_the_same(ray, checkp
         port = next(int(found[1]) for line in server.stderr if (found := re.search(r"127.0.0.1:(\d+)/v1", line)))
         served, replicas = Served(None, port, None), ray.named("ServeReplica")
         assert len(replicas) == 2
+        ray.assert_on_loopback()
         assert joined(served.complete("a 0", seed=0, max_tokens=40, stream=True), "text") == expected[0][0]["text"]
         assert served.ask("/tokenize", {"prompt": "ab"})[1]["tokens"] == tokens
         assert served.ask(COMPLETIONS, {"prompt": "a", "best_of": 2})[0] == 400
@@ -112,11 +123,8 @@ def test_a_replica_is_killed_under_load_and_every_answer_is_the_same(ray, checkp
 
 
 def test_a_local_ray_is_on_loopback_with_a_token_and_no_dashboard(ray):
-    listening = []
-    for process in (ray.process, *ray.process.children(recursive=True)):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            listening += [each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"]
-    assert listening and all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in listening)
+    ray.assert_on_loopback()
+    assert Path(ray.folder).parent.stat().st_mode & 0o077 == 0
     assert ray.named("gcs_server") and not ray.named("dashboard.py")
     code = f"from ray._raylet import GcsClient; GcsClient('{ray.address}').internal_kv_keys(b'', None, 10)"
     variables = environment(**ray.variables | {"RAY_AUTH_TOKEN": "another"})
@@ -161,8 +169,9 @@ if __name__ == "__main__":
 
     with local_ray(2):
         from ray import get_runtime_context
+        from ray._private.worker import _global_node
 
         variables = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
         variables.pop("RAY_BACKEND_LOG_LEVEL")
-        print(json.dumps([get_runtime_context().gcs_address, variables]), flush=True)
+        print(json.dumps([get_runtime_context().gcs_address, variables, _global_node.temp_dir]), flush=True)
         sys.stdin.read()

@@ -5,11 +5,14 @@ A seeded request has one answer, so one whose replica dies before answering is s
 
 import asyncio
 import contextlib
+import ipaddress
 import logging
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from typing import Any
 
+import ray
 from ray import serve
 from ray.exceptions import ActorDiedError, ActorUnavailableError
 from starlette.requests import ClientDisconnect
@@ -121,11 +124,21 @@ class ReplicaService(Service):
         return relay.response
 
 
+def _load(copies: Copies) -> Model:
+    """Serve gives each replica a port on every address, and has no setting for it. It follows the node's instead."""
+    if ipaddress.ip_address(address := ray.util.get_node_ip_address()).is_loopback:
+        from ray.serve._private import replica
+
+        listen, host = replica.add_port_to_grpc_server, f"[{address}]" if ":" in address else address
+        replica.add_port_to_grpc_server = lambda server, _: listen(server, f"{host}:0")
+    return copies.load()
+
+
 @contextlib.contextmanager
 def serving_replicas(copies: Copies, options: Options) -> Iterator[ReplicaService]:
     card, name = copies.inspect(Card.of), f"samebits-{secrets.token_hex(4)}"
     quiet = {"log_level": "ERROR", "enable_access_log": False}
-    logging.getLogger("ray.serve").disabled = True
+    logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)  # Serve resets its level
     serve.start(proxy_location="Disabled", logging_config=quiet)
     deployment = serve.deployment(
         Replica,
@@ -137,7 +150,7 @@ def serving_replicas(copies: Copies, options: Options) -> Iterator[ReplicaServic
     )
     try:
         try:
-            application = deployment.bind(copies.expecting(card.fingerprint).load, options)
+            application = deployment.bind(partial(_load, copies.expecting(card.fingerprint)), options)
             handle = serve.run(application, name=name, route_prefix=None)
         except RuntimeError as error:
             raise SamebitsError(f"a replica did not start: {str(error).strip().splitlines()[-1]}") from None
