@@ -48,9 +48,10 @@ class Copies:
 
 @contextlib.contextmanager
 def copies_on_ray(address: str, count: int | None, name: str, options: dict[str, Any]) -> Iterator[Copies]:
-    """With no `count`, there is one for each GPU, or else for each `threads` cores, or else for each machine."""
     if not find_spec("ray"):
         raise SamebitsError("--ray needs an extra: pip install 'samebits[ray]'")
+    if "://" in address:
+        raise InputError("Ray Data and Serve need the cluster's own HOST:PORT, or auto, and not a Ray Client's address")
     if max(options.get("tensor_parallel", 1), options.get("pipeline_parallel", 1)) > 1:
         raise InputError("each Ray worker holds a whole model, so --ray cannot go with tensor or pipeline parallelism")
     from samebits.api import checks
@@ -61,7 +62,7 @@ def copies_on_ray(address: str, count: int | None, name: str, options: dict[str,
         import ray
 
         try:
-            yield _placed(count, name, options)
+            yield place([node["Resources"] for node in ray.nodes() if node["Alive"]], count, name, options)
         except ray.exceptions.RayError as error:
             raise _plain(error) from None
 
@@ -106,10 +107,8 @@ def _joined(address: str, **options: Any) -> Iterator[None]:
         ray.shutdown()
 
 
-def _placed(count: int | None, name: str, options: dict[str, Any]) -> Copies:
-    import ray
-
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+def place(nodes: list[dict[str, float]], count: int | None, name: str, options: dict[str, Any]) -> Copies:
+    """With no `count`, there is one for each GPU, or else for each `threads` cores, or else for each machine."""
     gpus, device = sum(int(node.get("GPU", 0)) for node in nodes), options.get("device", "auto")
     on_gpus = device == "cuda" or (device == "auto" and gpus >= (count or 1))
     nodes = [node for node in nodes if node.get("GPU" if on_gpus else "CPU")]

@@ -8,31 +8,30 @@ import sys
 
 import psutil
 import pytest
+from answers import answer
 from scaling.ranks import observe, slow, started
 from tiny_checkpoints import TINY, save_tiny_llama
 
+import samebits
 from samebits.parallel.joining import join
 
 KINDS = ("tensor_parallel", "pipeline_parallel")
+BODY = {"prompt": "a", "seed": 1, "max_tokens": 8, "logprobs": 2}
 DRAFTS = {"draft": "self", "draft_tokens": 3}
 ODD_HEADS = {"num_attention_heads": 9, "num_key_value_heads": 3, "tie_word_embeddings": True}
 ONE_HEAD = {"num_attention_heads": 1, "num_key_value_heads": 1}
 ON_GPU = {"short": True, "device": "cuda"}
 # Tiny models have 6 query heads and 2 key heads, which 3 ranks must share.
 CASES = {
-    "two": [
-        ("llama", "q4_k", ODD_HEADS, {"short": True}),
-        ("qwen3_moe", "int4", None, DRAFTS),
-        ("gpt2", "float16", None, {"compile": False, "short": True}),
-        ("mixtral", "int8", None, {"device": "reference", "short": True}),
-    ],
-    "three": [
+    "few": [
         ("bamba", "bfloat16", None, DRAFTS),
-        ("gemma3_text", "bfloat16", None, {"short": True}),
-        ("qwen2", "int8", ONE_HEAD, {"short": True}),
-        ("mixtral", "int8", None, {"short": True}),
+        ("qwen3_moe", "int4", None, {"short": True}),
+        ("llama", "q4_k", ODD_HEADS, {"short": True}),
+        ("qwen2", "int8", ONE_HEAD, {"short": True, "compile": False}),
+        ("mixtral", "int8", None, {"short": True, "device": "reference"}),
     ],
-    "families": [(family, "bfloat16", None, {}) for family in TINY] + [("mistral", "int8", None, {"draft": "jacobi"})],
+    "families": [(family, "bfloat16", None, {}) for family in TINY]
+    + [("mistral", "int8", None, {"draft": "jacobi"}), ("qwen3_moe", "int4", None, DRAFTS)],
     "gpu": [("qwen3_moe", "int8", None, ON_GPU), ("llama", "bfloat16", None, ON_GPU | {"draft": "self"})],
 }
 
@@ -53,7 +52,9 @@ def assert_as_one_process(found, cases):
             assert accepted > 0 or "draft_tokens" not in options
 
 
-@pytest.mark.parametrize(("ranks", "cases"), [(2, "two"), (3, "three"), pytest.param(3, "families", marks=slow)])
+@pytest.mark.parametrize(
+    ("ranks", "cases"), [(3, "few"), pytest.param(2, "few", marks=slow), pytest.param(3, "families", marks=slow)]
+)
 def test_ranks_give_the_bits_and_the_record_of_one_process(ranks, cases):
     assert_as_one_process(run_job(ranks, cases), CASES[cases])
 
@@ -66,23 +67,25 @@ def test_the_gpu_backend_takes_part(request):
     assert_as_one_process(run_job(2, "gpu"), CASES["gpu"])
 
 
-def test_a_server_listens_on_loopback_and_ends_when_a_rank_dies(tmp_path):
-    arguments = "serve", "-m", save_tiny_llama(tmp_path), "--port", 0, "--tensor-parallel", 2
+def test_a_server_on_two_ranks_answers_as_one_and_ends_when_a_rank_dies(tmp_path):
+    with samebits.load(save_tiny_llama(tmp_path), threads=1) as model:
+        expected = answer(model, "/v1/completions", BODY)[1]
+    arguments = "serve", "-m", tmp_path, "--port", 0, "--tensor-parallel", 2
     with started(2, "-m", "samebits", *arguments) as (first, second):
         port = next(int(found[1]) for line in first.stderr if (found := re.search(r"127.0.0.1:(\d+)/v1", line)))
 
-        def status():
+        def ask():
             connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
-            connection.request("POST", "/v1/completions", '{"prompt": "a", "max_tokens": 2}')
-            return connection.getresponse().status
+            connection.request("POST", "/v1/completions", json.dumps(BODY))
+            return connection.getresponse()
 
-        assert status() == 200
+        assert json.load(ask())["choices"] == expected["choices"]
         sockets = [each for rank in (first, second) for each in psutil.Process(rank.pid).net_connections()]
         listening = [ipaddress.ip_address(each.laddr.ip) for each in sockets if each.status == "LISTEN"]
         assert len(listening) > 2 and all(address.is_loopback for address in listening)
         second.kill()
         second.wait()
-        assert status() == 500
+        assert ask().status == 500
         last_line = first.communicate(timeout=60)[1].splitlines()[-1]
         assert first.returncode == 1 and re.match("error: .* rank 0 lost .* which has died", last_line)
 

@@ -24,6 +24,7 @@ import samebits
 from samebits.batch import BatchWorker, RayWorker
 from samebits.cli import main
 from samebits.cli.options import with_ray_address
+from samebits.cluster import local_ray, place
 
 OPTIONS = ["--threads", "1", "--max-batch", "4", "--max-tokens", "8", "--temperature", "1"]
 ROWS = [json.dumps({"prompt": f"é {i}", "id": i}).encode() for i in range(90)]
@@ -94,6 +95,21 @@ def test_a_resumed_job_writes_the_bytes_of_a_local_run_though_a_worker_is_killed
 
 
 @slow
+def test_a_worker_that_comes_back_with_other_weights_ends_the_job(ray, tmp_path):
+    rows, found, model = tmp_path / "in.jsonl", tmp_path / "out.jsonl", save_tiny_llama(tmp_path / "model")
+    rows.write_bytes(b"\n".join(ROWS * 20))
+    with ray.command("batch", rows, "-m", model, "-o", found, *OPTIONS, "--workers", 1) as job:
+        while not count_rows(found) and job.poll() is None:
+            time.sleep(0.002)
+        save_tiny_llama(model, seed=1)
+        ray.named("MapWorker")[0].kill()
+        assert re.match(
+            "error: .* has fingerprint .* not the expected", job.communicate(timeout=240)[1].splitlines()[-1]
+        )
+    assert len({json.loads(row)["results"][0]["fingerprint"] for row in found.read_bytes().splitlines()}) == 1
+
+
+@slow
 def test_a_replica_is_killed_under_load_and_every_answer_is_the_same(ray, checkpoint):
     from servers import COMPLETIONS, NAME, Served, joined
 
@@ -159,14 +175,39 @@ def test_the_address_may_be_left_out(given, meant):
     assert with_ray_address(given.split()) == meant.split()
 
 
-@pytest.mark.parametrize("arguments", ["serve --replicas 2", "batch in.jsonl -o out.jsonl --workers 2"])
-def test_copies_need_ray(arguments, capsys):
-    assert main(arguments.split()) == 1 and "needs --ray" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("serve --replicas 2", "needs --ray"),
+        ("batch in.jsonl -o out.jsonl --workers 2", "needs --ray"),
+        ("serve --port 0 --ray ray://127.0.0.1:1", "not a Ray Client's"),
+    ],
+)
+def test_mistakes_are_named(arguments, message, capsys):
+    assert main(arguments.split()) == 1 and message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("nodes", "count", "options", "expected"),
+    [
+        ([{"CPU": 8}, {"CPU": 8}, {}], None, {}, (2, 8, 0)),
+        ([{"CPU": 8}, {"CPU": 8}], 3, {}, (3, 4, 0)),
+        ([{"CPU": 8}, {"CPU": 5}], None, {"threads": 2}, (6, 2, 0)),
+        ([{"CPU": 4}, {"CPU": 16, "GPU": 4}], None, {}, (4, 4, 1)),
+        ([{"CPU": 16, "GPU": 4}], None, {"device": "cpu"}, (1, 16, 0)),
+    ],
+)
+def test_copies_fill_the_cluster(nodes, count, options, expected):
+    copies = place(nodes, count, "model", options)
+    assert (copies.count, copies.options["threads"], copies.resources["num_gpus"]) == expected
+
+
+def test_too_small_a_cluster_is_reported():
+    with pytest.warns(UserWarning, match="room for 1 of 2 workers"):
+        place([{"CPU": 3}], 2, "model", {"threads": 2})
 
 
 if __name__ == "__main__":
-    from samebits.cluster import local_ray
-
     with local_ray(2):
         from ray import get_runtime_context
         from ray._private.worker import _global_node

@@ -89,6 +89,7 @@ class RayJob:
 
         context, copies, at_once = ray.data.DataContext.get_current(), self._copies, _BLOCKS_IN_A_BATCH + 1
         context.execution_options.preserve_order, context.enable_progress_bars = True, False
+        context.raise_original_map_exception = True
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         workers = min(copies.count, len(part))
         size = max(1, min(self._max_batch // _BLOCKS_IN_A_BATCH, len(part) // (workers * at_once)))

@@ -46,7 +46,7 @@ TextFile = Annotated[
 ]
 RayAddress = Annotated[
     str | None,
-    Option("--ray", metavar="[ADDRESS]", help="Run on Ray: at HOST:PORT, auto or ray://..., else a new local one."),
+    Option("--ray", metavar="[ADDRESS]", help="Run on Ray: at HOST:PORT or auto, else a new local one."),
 ]
 ShowDrafts = Annotated[bool, Option("--show-drafts", help="Colour each token by who proposed it.")]
 TopLogprobs = Annotated[int | None, Option(help="Also give this many of the likeliest tokens at each position.")]

@@ -9,6 +9,7 @@ import ipaddress
 import logging
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -137,6 +138,7 @@ def _load(copies: Copies) -> Model:
 @contextlib.contextmanager
 def serving_replicas(copies: Copies, options: Options) -> Iterator[ReplicaService]:
     card, name = copies.inspect(Card.of), f"samebits-{secrets.token_hex(4)}"
+    keyless = replace(options, api_key=None)  # others may be able to read a cluster's deployments
     quiet = {"log_level": "ERROR", "enable_access_log": False}
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)  # Serve resets its level
     serve.start(proxy_location="Disabled", logging_config=quiet)
@@ -150,7 +152,7 @@ def serving_replicas(copies: Copies, options: Options) -> Iterator[ReplicaServic
     )
     try:
         try:
-            application = deployment.bind(partial(_load, copies.expecting(card.fingerprint)), options)
+            application = deployment.bind(partial(_load, copies.expecting(card.fingerprint)), keyless)
             handle = serve.run(application, name=name, route_prefix=None)
         except RuntimeError as error:
             raise SamebitsError(f"a replica did not start: {str(error).strip().splitlines()[-1]}") from None
