@@ -1,6 +1,6 @@
 """Times a batch job on one Ray worker and on two, and measures what two ranks hold and send. Prints Markdown tables.
 
-It needs two free cores and, by default, about 7 minutes.
+It needs two free cores and, by default, 7 to 8 minutes.
 """
 
 import argparse
@@ -105,7 +105,7 @@ def rank_table(model: str, tokens: int, folder: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--seconds", type=float, default=220, help="of work for one Ray worker; 0 leaves Ray out")
+    parser.add_argument("--seconds", type=float, default=240, help="of work for one Ray worker; 0 leaves Ray out")
     parser.add_argument("--tokens", type=int, default=100, help="that the ranks decode")
     parser.add_argument("--rank", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -74,6 +74,8 @@ def local_ray(cores: int) -> Iterator[None]:
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # on every system, this means loopback and no search for an address
         RAY_USAGE_STATS_ENABLED="0",
         RAY_worker_niceness="0",  # as the command would have without Ray
+        RAY_enable_metrics_collection="false",  # only a dashboard would read these two
+        RAY_task_events_report_interval_ms="0",
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=secrets.token_hex(32),
     )
