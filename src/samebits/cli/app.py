@@ -14,6 +14,7 @@ from samebits.cli.chat import chat
 from samebits.cli.eval import eval
 from samebits.cli.generate import generate
 from samebits.cli.groups import with_option_groups
+from samebits.cli.options import with_ray_address
 from samebits.cli.quantize import quantize
 from samebits.cli.replay import replay
 from samebits.cli.score import score
@@ -47,7 +48,7 @@ def _before_any_command(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     # Passing the arguments on explicitly keeps typer from expanding a question's ? and * as file names on Windows.
-    arguments = sys.argv[1:] if arguments is None else arguments
+    arguments = with_ray_address(sys.argv[1:] if arguments is None else arguments)
     with terminal.session():
         try:
             return typer.main.get_command(app).main(arguments or ["--help"], "samebits", standalone_mode=False) or 0

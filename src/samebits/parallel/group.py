@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 
 from samebits.errors import SamebitsError
+from samebits.parallel import messages
 from samebits.program import ops
 
 _FOREVER = datetime.timedelta(days=3650)  # a server may be idle for any time; a rank that dies closes its sockets
@@ -72,14 +73,16 @@ class Group:
                 dist.barrier(self._nccl, device_ids=[place.index])  # NCCL's first call needs every rank
 
     def send(self, rank: int, message: Any) -> None:
+        data = messages.encode(message)
         with self._talking(rank):
-            dist.send_object_list([message], rank, self._messages)
+            dist.send(torch.tensor([len(data)], device="cpu"), rank, self._messages)
+            dist.send(torch.frombuffer(data, dtype=torch.uint8), rank, self._messages)
 
     def receive(self, rank: int) -> Any:
-        messages = [None]
         with self._talking(rank):
-            dist.recv_object_list(messages, rank, self._messages)
-        return messages[0]
+            dist.recv(size := torch.tensor([0], device="cpu"), rank, self._messages)
+            dist.recv(torch.frombuffer(data := bytearray(int(size)), dtype=torch.uint8), rank, self._messages)
+        return messages.decode(data)
 
     def gather(self, tokens: Sequence[int], op: ops.Gather, source: Any, target: Any) -> None:
         """Arrays or tensors, whose last axis is the columns."""

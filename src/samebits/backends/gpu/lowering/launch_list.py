@@ -1,6 +1,6 @@
 """The launches of a pass while they are being written, and what their ops must know of each other."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +14,7 @@ from samebits.backends.gpu.launches import Launch, launch
 from samebits.backends.gpu.passes import Shape
 from samebits.backends.gpu.tuning import Tile, Tuning
 from samebits.backends.gpu.weights import Weights
-from samebits.backends.interface import Plan
+from samebits.backends.interface import Gatherer, Plan
 from samebits.backends.layout import StateLayout
 from samebits.program import Rotation, ops
 
@@ -50,6 +50,12 @@ class Inputs(NamedTuple):
     tile: int
 
 
+class Pause(NamedTuple):
+    after: int  # this many launches
+    selected: bool
+    exchange: Callable[[Gatherer, int], None]  # is given the number of live rows
+
+
 class LaunchList:
     def __init__(self, context: Context, shape: Shape, record: torch.Tensor, offsets: Mapping[str, int]) -> None:
         self.context, self.shape, self.record = context, shape, record
@@ -59,6 +65,7 @@ class LaunchList:
         self.no_inputs = Inputs(context.buffers.scratch("nothing", 1), inputs.NO_FORM.value, 1)
         self.prepared: tuple[str, tuple[int, ...]] | None = None  # the buffer that the inputs hold, and their form
         self.launches: list[Launch] = []
+        self.pauses: list[Pause] = []
         self.taps: torch.Tensor | None = None
         self.ahead = [op for op in reversed(self.program.ops) if shape.hidden or not isinstance(op, ops.Tap)]
 
@@ -72,6 +79,9 @@ class LaunchList:
         """The grid's first axis is the rows."""
         over = over or self.rows
         self.launches.append(launch(kernel, (over.most, *grid), count=over.count, **named))
+
+    def pause(self, exchange: Callable[[Gatherer, int], None]) -> None:
+        self.pauses.append(Pause(len(self.launches), self.selected, exchange))
 
     def add_chunks(self, kernel: Any, width: int, over: Rows | None = None, /, **named: Any) -> None:
         self.add(kernel, (cdiv(width, self.tuning.chunk),), over, width=width, CHUNK=self.tuning.chunk, **named)

@@ -7,6 +7,7 @@ from samebits.backends.gpu.buffers import Buffer
 from samebits.backends.gpu.formats import PANEL, UNIT, format_named
 from samebits.backends.gpu.kernels import experts, product, rows
 from samebits.backends.gpu.launches import launch
+from samebits.backends.gpu.lowering.gathers import gather_gates
 from samebits.backends.gpu.lowering.launch_list import PROGRAMS_PER_PROCESSOR, Inputs, LaunchList, Rows
 from samebits.backends.gpu.lowering.rows import map_buffer
 from samebits.backends.gpu.tuning import Tile
@@ -107,8 +108,9 @@ def mixture(out: LaunchList, op: ops.Experts) -> None:
     found = out.inputs(op.gates_and_ups[0], tiles[0], most)
     map_buffer(out, rows.ONLY_INPUTS, out.buffer(op.source), outer, placed, picks=(place_rows, True), inputs=found)
     _product(out, op.gates_and_ups[:2], tiles[0], found, gates, placed, False, (tile_experts, rows_in_tile))
-    found, ups = out.inputs(op.downs[0], tiles[1], most), Buffer(gates.start[inner_room:], gates.stride)
-    map_buffer(out, rows.GATED_SILU, gates, inner, placed, other=ups, inputs=found)
+    gates = gather_gates(out, op, gates, places, most) if op.gather else gates
+    found, ups = out.inputs(op.downs[0], tiles[1], most), Buffer(gates.start[gates.stride // 2 :], gates.stride)
+    map_buffer(out, rows.GATED_SILU, gates, out.program.shapes[op.downs[0]][1], placed, other=ups, inputs=found)
     _product(out, op.downs[:1], tiles[1], found, outputs, placed, False, (tile_experts, rows_in_tile))
     mixed = {"places": places, "shares": shares, "chosen": op.chosen, "outputs": outputs}
-    out.add_chunks(experts.mix, outer, target=out.buffer(op.target), **mixed)
+    out.add_chunks(experts.mix, out.program.widths[op.target], target=out.buffer(op.target), **mixed)
