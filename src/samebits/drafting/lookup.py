@@ -61,7 +61,9 @@ class Lookup:
             known[tail[-order:]] = (token, votes) if votes else (prediction, 1)
 
     def grow(self, draft: Draft, tips: Iterable[Node], most: int, least_reach: float = 0.0) -> None:
-        """Guesses below the `most` likeliest places, starting from `tips`."""
+        """Guesses below the `most` likeliest places, starting from `tips`. A draft of fixed length gets none."""
+        if self._economy.fixed_tokens:
+            return
         frontier = [(-tip.reach, id(tip), tip) for tip in tips]
         heapq.heapify(frontier)
         while most and frontier and -frontier[0][0] > max(least_reach, _LEAST_REACH):

@@ -1,5 +1,5 @@
-"""Drafts with a cheaper model. Each of its passes extends the likeliest places of the tree, and checks lookup's
-guesses below them, so one pass often yields several tokens."""
+"""Drafts with a cheaper model. Each of its passes extends the likeliest places of the tree, and checks guesses
+below them, from lookup or Jacobi iteration, so one pass often yields several tokens."""
 
 import bisect
 import math
@@ -11,6 +11,7 @@ import numpy as np
 from samebits.backends.interface import Backend, PassResult
 from samebits.drafting.costs import Economy, PassCost, best_count
 from samebits.drafting.draft import Draft, Node
+from samebits.drafting.jacobi import JacobiGuesses
 from samebits.drafting.lookup import Lookup
 from samebits.drafting.memory import Memory
 from samebits.drafting.odds import Odds
@@ -29,14 +30,14 @@ class ModelDrafter:
         self,
         backend: Backend,
         memory: Memory,
-        lookup: Lookup,
+        guesser: Lookup | JacobiGuesses,
         economy: Economy,
         odds: Odds,
         name: str,
         keeps_guesses: bool,
     ) -> None:
-        """With `keeps_guesses`, lookup's guesses are proposed even where the model has not checked them."""
-        self._backend, self._memory, self._lookup, self._economy, self._odds = backend, memory, lookup, economy, odds
+        """With `keeps_guesses`, guesses are proposed even where the model has not checked them."""
+        self._backend, self._memory, self._guesser, self._economy, self._odds = backend, memory, guesser, economy, odds
         self._name, self._keeps_guesses = name, keeps_guesses
         self._cost = PassCost()
         self._hit_rate = _HOPEFUL_HIT_RATE  # of the model's first choices
@@ -45,7 +46,7 @@ class ModelDrafter:
     def propose(self, drafts: Sequence[Draft]) -> None:
         store, program = self._memory.store, self._backend.plan.program
         for draft in drafts:
-            self._lookup.catch_up(draft)
+            self._guesser.catch_up(draft)
         self._cost.age()
         self._hit_rate += (_HOPEFUL_HIT_RATE - self._hit_rate) / 200  # so that a drafter that was dropped is retried
         states = self._memory.open(drafts)
@@ -59,7 +60,7 @@ class ModelDrafter:
             self._memory.close(tree.draft, tree.branches)
             unchecked = [node for node in _frontier(tree) if node not in tree.fed]
             if self._keeps_guesses and not self._economy.fixed_tokens:
-                self._lookup.grow(tree.draft, unchecked, max(2, 12 // len(drafts)), least)
+                self._guesser.grow(tree.draft, unchecked, max(2, 12 // len(drafts)), least)
             else:
                 for node in unchecked:
                     node.children.clear()
@@ -108,8 +109,7 @@ class ModelDrafter:
         for tree in trees:
             draft = tree.draft
             tips = [node for node in _frontier(tree) if node not in tree.fed]
-            if not economy.fixed_tokens:
-                self._lookup.grow(draft, tips, _GUESSES_PER_PASS if batch < 3 else 1)
+            self._guesser.grow(draft, tips, _GUESSES_PER_PASS if batch < 3 else 1)
             deepest = min(draft.limit - 1, context - len(draft.tokens))
             for tip in tips:
                 below = (node for node in (tip, *tip.descendants()) if node.depth <= deepest)
@@ -132,10 +132,10 @@ class ModelDrafter:
         return chosen
 
     def _read(self, draft: Draft, node: Node, result: PassResult, row: int) -> None:
-        """Gives `node` the children that the model names, and judges anew those that lookup had guessed."""
+        """Gives `node` the children that the model names, and judges anew those that were guessed."""
         fixed, best = self._economy.fixed_tokens, int(result.best[row])
         if best < draft.vocabulary:
-            self._lookup.remember(draft, node, best)
+            self._guesser.remember(draft, node, best)
         guessed = {token: child.chance > 0.5 for token, child in node.children.items()}
         for child in node.children.values():
             child.chance, child.evidence = 0.0, None
@@ -158,7 +158,7 @@ class ModelDrafter:
 
 def _frontier(tree: TreeRows) -> list[Node]:
     """The root, and the living children of nodes that the model has seen."""
-    return [tree.draft.root, *(child for node in tree.fed for child in node.children.values() if child.chance)]
+    return [tree.draft.root, *(child for node in tree.fed for child in node.children.values() if child.reach)]
 
 
 def _padded(logits: np.ndarray, length: int) -> np.ndarray:
