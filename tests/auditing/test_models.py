@@ -114,7 +114,11 @@ def test_a_batch_that_leaks_and_a_lost_padding_mask(live):
     model = live()
     with model.model.layers[0].mlp.register_forward_hook(lambda _, __, out: out.mean(0).expand_as(out)):
         assert_fault(audit(model)["isolation"], causes.MIXED, "model.layers.0.mlp")
-    model.register_forward_pre_hook(lambda _, args, given: (args, given | {"attention_mask": None}), with_kwargs=True)
+
+    def unmask(module, args, kwargs):
+        return args, kwargs | {"attention_mask": torch.ones_like(kwargs["input_ids"])}
+
+    model.register_forward_pre_hook(unmask, with_kwargs=True)
     assert_fault(audit(model)["left padding"], causes.NO_PADDING_MASK, "model.layers.0.self_attn.o_proj")
 
 
@@ -134,7 +138,7 @@ def test_a_compiler_is_judged_too(live):
 def test_the_model_is_left_as_it_was_found(live):
     def remember(module, _, out):
         module.calls += 1
-        stale, module.last = module.last, out.mean()
+        stale, module.last = module.last, out[0, -1]
         return out + stale
 
     model = live("gpt2").train()

@@ -69,8 +69,10 @@ def test_the_loss_and_its_masks_by_hand():
 @pytest.mark.parametrize("rank", [0, 16])
 def test_a_tuned_model_needs_fewer_passes_and_drafts_exactly(base, prompts, tmp_path, rank):
     tuned = str(tmp_path / "tuned")
-    options = f"--block 4 --max-tokens 20 --epochs 70 --learning-rate 4e-3 --lora-rank {rank} --next-token-weight 1"
-    assert main(["train-jacobi", "-m", base, "--prompts", str(prompts), "-o", tuned, *options.split()]) == 0
+    options = f"--block 4 --max-tokens 20 --epochs 160 --learning-rate 4e-3 --lora-rank {rank} --next-token-weight 0.5"
+    assert (
+        main(["train-jacobi", "-m", base, "--prompts", str(prompts), "-o", tuned, *options.split(), "--threads=1"]) == 0
+    )
     jacobi = {"draft": "jacobi", "draft_tokens": 4}
     before = replies(base, **jacobi)
     after = replies(base, lora=tuned, **jacobi) if rank else replies(tuned, **jacobi)
@@ -85,16 +87,16 @@ def test_a_tuned_model_needs_fewer_passes_and_drafts_exactly(base, prompts, tmp_
 @pytest.mark.parametrize("draft_tokens", [None, 5])
 def test_a_jacobi_draft_model_changes_nothing(tmp_path, family, draft_tokens):
     draft, ids = f"jacobi:{save_tiny(tmp_path, family)}", [some_ids(70, 1), some_ids(3, 2)]
-    with samebits.load(tmp_path, draft=draft, draft_tokens=draft_tokens) as model:
+    with samebits.load(tmp_path, threads=1, draft=draft, draft_tokens=draft_tokens) as model:
         found = model.generate(ids, max_tokens=40, **SAMPLED)
-    with samebits.load(tmp_path, draft=None) as plain:
+    with samebits.load(tmp_path, threads=1, draft=None) as plain:
         assert_same_replies(found, plain.generate(ids, max_tokens=40, **SAMPLED))
     assert total(found, "accepted_tokens") or not draft_tokens
 
 
 def test_a_resumed_run_equals_an_unbroken_one(base, prompts, tmp_path):
     recipe, broken = Recipe(block=4, max_tokens=12, epochs=3, lora_rank=2), tmp_path / "broken"
-    train_jacobi(base, prompts, tmp_path / "whole", recipe)
+    train_jacobi(base, prompts, tmp_path / "whole", recipe, threads=1)
     steps = []
 
     def interrupt(stage, done, _):
@@ -102,10 +104,10 @@ def test_a_resumed_run_equals_an_unbroken_one(base, prompts, tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train_jacobi(base, prompts, broken, recipe, checkpoint_seconds=0, report=interrupt)
+        train_jacobi(base, prompts, broken, recipe, threads=1, checkpoint_seconds=0, report=interrupt)
     with pytest.raises(samebits.InputError, match="differs in: seed"):
         train_jacobi(base, prompts, broken, Recipe(**vars(recipe) | {"seed": 1}))
-    train_jacobi(base, prompts, broken, recipe, report=lambda *step: steps.append(step))
+    train_jacobi(base, prompts, broken, recipe, threads=1, report=lambda *step: steps.append(step))
     assert len(steps) == 3
     assert len({(tmp_path / run / "adapter_model.safetensors").read_bytes() for run in ("whole", "broken")}) == 1
     with pytest.raises(samebits.InputError, match="not empty"):
@@ -122,7 +124,7 @@ def test_an_unfinished_run_of_format_1_opens(tmp_path):
 def test_loops_are_not_learnt(prompts, tmp_path):
     looping = save_tiny_llama(tmp_path / "base", edit=lambda arrays: arrays["lm_head.weight"].fill(0))
     with pytest.raises(samebits.InputError, match="every reply is a loop"):
-        train_jacobi(str(looping), prompts, tmp_path / "out", Recipe(block=2, max_tokens=40))
+        train_jacobi(str(looping), prompts, tmp_path / "out", Recipe(block=2, max_tokens=40), threads=1)
 
 
 @pytest.mark.parametrize(("family", "message"), [("mamba", "recurrent"), ("mistral", "sliding window of 21")])

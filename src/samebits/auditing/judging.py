@@ -81,7 +81,7 @@ class Judge:
         else:
             can_measure = noises and self.noise.calibration
             own = _changes(first, self._record(comparison.first, ids, not is_wide), rows) if can_measure else {}
-            limits = {name: noises * max(largest(change), np.finfo(np.float32).eps) for name, change in own.items()}
+            limits = {name: noises * max(largest(change), 2.0**-23) for name, change in own.items()}
             departing = (name for name, change in changes.items() if change.max() > limits.get(name, noises * _COARSE))
         return next(departing, None), {name: listed(changes[name]) for name in self.subject.layers if name in changes}
 

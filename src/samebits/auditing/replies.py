@@ -9,6 +9,7 @@ from samebits.auditing import causes
 from samebits.auditing.client import Reply, Step
 from samebits.auditing.measures import largest, listed
 from samebits.auditing.report import FAULT, IDENTICAL, MOST_NOISES, ROUNDING, Check, Flip
+from samebits.errors import SamebitsError
 
 Pair = tuple[Reply, Reply]
 _SENSITIVITY = 20  # generously: a sample's chance of changing, over the change of its log-probs
@@ -37,7 +38,7 @@ def judge(name: str, pairs: Sequence[Pair], noise: float, cause: str, sampled: b
     if not all(reply.steps for pair in pairs for reply in pair):
         if all(first.text == second.text for first, second in pairs):
             return Check(name, IDENTICAL)
-        return Check(name, not_run="the texts differ, and the server gives no log-probs to judge that by")
+        raise SamebitsError(f"replies differ ({name}), and the server gives no log-probs to tell rounding from a fault")
     errors = [errors_of(first.steps, second.steps) for first, second in pairs]
     flips = [flip for index, pair in enumerate(pairs) if (flip := _flip(index, pair, len(errors[index]) - 1))]
     prompt, limit = max(range(len(pairs)), key=lambda index: errors[index].max()), MOST_NOISES * noise

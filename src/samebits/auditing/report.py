@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 VERDICTS = IDENTICAL, ROUNDING, FAULT = "identical", "rounding", "fault"
-# Two sound paths are each about one noise from the exact result. Healthy models were measured at up to 3 noises apart.
+# Two sound paths are each about one noise from the exact result. The rest is room for coarser kernels.
 MOST_NOISES = 6.0
 
 

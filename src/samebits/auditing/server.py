@@ -12,7 +12,7 @@ from samebits.auditing import causes
 from samebits.auditing.client import Client, Refused, Reply
 from samebits.auditing.measures import largest
 from samebits.auditing.replies import Pair, errors_of, judge
-from samebits.auditing.report import FAULT, Check, NotRun, Report
+from samebits.auditing.report import FAULT, MOST_NOISES, Check, NotRun, Report
 from samebits.auditing.rescoring import rescore
 from samebits.auditing.texts import TEXTS
 
@@ -20,7 +20,6 @@ logger = logging.getLogger("samebits")
 _TOKENS = 24
 _NEIGHBOURS = 5  # other requests under load
 _ASSUMED_NOISE = 0.25  # excuses 16-bit and 8-bit arithmetic
-_LEAST_NOISE = 1e-4  # as a server that has our bits when cold may round otherwise later
 
 
 def audit_server(
@@ -40,7 +39,7 @@ def audit_server(
         return [client.complete(prompt, _TOKENS, **options) for prompt in prompts]
 
     logger.info("Asking %s", url)
-    cold, warm = ask(), ask()
+    cold, warm, again = ask(), ask(), ask()
     noise, calibration, origin = _ASSUMED_NOISE, None, []
     if source:
         check, own_noise = _against(source, prompts, cold)
@@ -56,7 +55,7 @@ def audit_server(
             return Check(name, not_run=str(reason))
 
     checks = [
-        attempt("repeat", causes.STALE, lambda: (warm, ask())),
+        attempt("repeat", causes.STALE, lambda: (warm, again)),
         attempt("warm prefix", causes.PREFIX, lambda: (cold, warm)),
         attempt("streamed", causes.STALE, lambda: (warm, ask(stream=True))),
         attempt("seed", causes.STALE, lambda: (ask(temperature=1, seed=0), ask(temperature=1, seed=0))),
@@ -100,8 +99,8 @@ def _against(source: Source, prompts: list[str], replies: list[Reply]) -> tuple[
     """Whether the replies come from the model, and if so the server's noise. The yardstick is what 8-bit arithmetic
     does to the same log-probs here, since a server may round that coarsely."""
     name = "against"
-    if not all(reply.steps for reply in replies):
-        return Check(name, not_run="the server gives no log-probs"), None
+    if not any(reply.steps and reply.text for reply in replies):
+        return Check(name, not_run="the replies are empty, or have no log-probs"), None
     logger.info("Scoring the replies with %s", source.name)
     ours = rescore(source, prompts, replies)
     kept = [index for index, reply in enumerate(ours) if reply.steps]
@@ -112,4 +111,5 @@ def _against(source: Source, prompts: list[str], replies: list[Reply]) -> tuple[
         coarse = rescore(source, prompts, replies, "int8")
         yardstick = max(largest(errors_of(ours[index].steps, coarse[index].steps)) for index in kept)
     check = judge(name, [(ours[index], replies[index]) for index in kept], yardstick, causes.OTHER_MODEL)
-    return check, None if check.verdict == FAULT else max(check.largest_difference or 0, _LEAST_NOISE)
+    least = yardstick / MOST_NOISES  # a server that is precise when cold may use coarser kernels under load
+    return check, None if check.verdict == FAULT else max(check.largest_difference or 0, least)

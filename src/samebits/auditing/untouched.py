@@ -39,8 +39,12 @@ def untouched(modules: Iterable[Any] | None = None) -> Iterator[None]:
             with torch.utils._python_dispatch._disable_current_modes():
                 snapshots[module] = _Snapshot(module)
 
+    def restore() -> None:
+        for snapshot in snapshots.values():
+            snapshot.restore()
+
     with contextlib.ExitStack() as stack:
-        stack.callback(lambda: [snapshot.restore() for snapshot in snapshots.values()])
+        stack.callback(restore)
         stack.enter_context(torch.random.fork_rng(range(torch.cuda.device_count() * torch.cuda.is_initialized())))
         if modules is None:
             stack.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(notice))

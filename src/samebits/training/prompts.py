@@ -1,6 +1,7 @@
 """Reads the prompts to train on."""
 
 from pathlib import Path
+from typing import Any
 
 from samebits.api.source import Source
 from samebits.errors import InputError
@@ -22,12 +23,12 @@ def read_prompts(path: Path, source: Source) -> list[list[int]]:
     return prompts
 
 
-def _encode(row: object, source: Source) -> list[int]:
+def _encode(row: Any, source: Source) -> list[int]:
     match row:
         case {"messages": _, "prompt": _}:
             raise InputError('it has both "messages" and "prompt"')
         case {"messages": messages, **rest}:
-            given = (rest.get(name) for name in ("tools", "date", "template_kwargs"))
+            given: list[Any] = [rest.get(name) for name in ("tools", "date", "template_kwargs")]
             return source.tokenizer.encode_chat(messages, *given)
         case {"prompt": str(text)}:
             return source.tokenizer.encode(text)
