@@ -63,8 +63,9 @@ def train_jacobi(
     tune(model, useful, recipe, progress, checkpoint_seconds, report)
     if recipe.lora_rank:
         model.active_peft_config.base_model_name_or_path = name
-    model.save_pretrained(output)
-    if not recipe.lora_rank:
+        model.save_pretrained(output, save_embedding_layers=False)  # or else it asks the hub whether they changed
+    else:
+        model.save_pretrained(output)
         load_tokenizer(checkpoint.folder).save_pretrained(output)
     progress.remove()
     return len(useful), sum(each.looped for each in trajectories)
