@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from samebits.api.loading import load
     from samebits.api.model import Model
     from samebits.api.results import Output, Score
+    from samebits.auditing.audit import audit
     from samebits.drafting.draft import Draft, Drafter
     from samebits.engine.generation import Piece
     from samebits.replaying.replay import replay
@@ -33,6 +34,7 @@ __all__ = [
     "Score",
     "Stream",
     "Verdict",
+    "audit",
     "load",
     "replay",
 ]
@@ -48,6 +50,7 @@ _HOMES = {
     "Score": "api.results",
     "Stream": "api.generating",
     "Verdict": "replaying.verdict",
+    "audit": "auditing.audit",
     "load": "api.loading",
     "replay": "replaying.replay",
 }

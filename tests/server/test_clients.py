@@ -68,6 +68,12 @@ def test_schemathesis_finds_no_500(described, path, mode):
         response = case.call(base_url=served.url, proxies={"http": None})
         assert response.status_code < 500 and '"server_error"' not in response.text
         statuses.add(response.status_code)
+        if "completions" in path and mode == GenerationMode.POSITIVE:  # one odd field hides all the others
+            plain = {"messages": [{"role": "user", "content": "a"}]} if "chat" in path else {"prompt": "a"}
+            for name in case.body.keys() - {"max_tokens", "max_completion_tokens", "stream"}:
+                status, _ = served.ask(path, plain | {"max_tokens": 1, name: case.body[name]})
+                assert status < 500
+                statuses.add(status)
 
     fuzz()
     assert (200 if mode == GenerationMode.POSITIVE else 400) in statuses

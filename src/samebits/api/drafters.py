@@ -15,7 +15,7 @@ from samebits.backends.interface import Backend, Plan
 from samebits.drafting.costs import Economy
 from samebits.drafting.custom import CustomDrafter
 from samebits.drafting.draft import Drafter
-from samebits.drafting.jacobi import Jacobi
+from samebits.drafting.jacobi import Jacobi, JacobiGuesses
 from samebits.drafting.lookahead import Lookahead
 from samebits.drafting.lookup import Lookup
 from samebits.drafting.low_bit_copy import CopyDrafter, copy_plan
@@ -38,7 +38,9 @@ def names_a_model(draft: Any) -> bool:
         if isinstance(draft, type):
             raise InputError(f"draft is the class {draft.__name__}: pass an instance of it")
         return False
-    is_name = isinstance(draft, str) and ("/" in draft or draft.startswith("ollama:") or os.path.exists(draft))
+    is_name = isinstance(draft, str) and (
+        "/" in draft or draft.startswith(("ollama:", "jacobi:")) or os.path.exists(draft)
+    )
     if is_name or isinstance(draft, Source | os.PathLike):
         return True
     raise InputError(
@@ -66,6 +68,7 @@ class DraftPlan:
     draft: Any
     fixed_tokens: int | None
     prefix_cache: bool
+    by_jacobi: bool = False
     bytes: int = 0
     _copy: Plan | None = None
     _pages: tuple[int, int] = (0, 0)  # of a separate model
@@ -111,5 +114,6 @@ class DraftPlan:
             drafter = CopyDrafter(backend, with_copy, lookup if is_auto else None, economy)
         else:
             separate = SeparateMemory(StateStore(backend.plan.layout, *self._pages), self.prefix_cache)
-            drafter = ModelDrafter(backend, separate, lookup, economy, odds, "draft model", False)
+            guesser = JacobiGuesses() if self.by_jacobi else lookup
+            drafter = ModelDrafter(backend, separate, guesser, economy, odds, "draft model", False)
         return Speculation(drafter, economy, odds)

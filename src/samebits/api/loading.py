@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from samebits import system
-from samebits.api import checks, drafters, memory, options
+from samebits.api import checks, drafters, memory, options, tuned_draft
 from samebits.api.lora import adapted
 from samebits.api.model import Model
 from samebits.api.origin import Recipe
@@ -84,6 +84,7 @@ def load(
     cache_bytes = None if cache_memory is None else memory.read_size("cache_memory", cache_memory)
     draft_tokens = None if draft_tokens is None else checks.integer("draft_tokens", draft_tokens, 1, DEEPEST)
     draft_is_named = drafters.names_a_model(draft)
+    by_jacobi = tuned_draft.is_tuned(draft)
     leader = join(tensor_parallel, pipeline_parallel)
 
     source = model if isinstance(model, Source) else open_source(model, revision)
@@ -101,14 +102,15 @@ def load(
         if draft_is_named and draft == model:
             draft = drafters.ITSELF
         elif draft_is_named:
-            second = draft if isinstance(draft, Source) else open_source(draft)
+            second, tuning = tuned_draft.open_draft(draft, source)
             drafters.require_same_vocabulary(second.name, second.tokenizer, source)
             shared: dict[str, Any] = {"kv_dtype": kv_dtype, "device": device, "threads": threads, "compile": compile}
+            shared["lora"] = tuning
             draft = stack.enter_context(load(second, quantize="int8", generation_config=False, draft=None, **shared))
             spare = memory.spare_memory(plan, dtypes, source.name, home)
         elif isinstance(draft, Model):
             drafters.require_same_vocabulary(draft.name, draft.runtime.tokenizer, source)
-        drafting = drafters.DraftPlan(draft, draft_tokens, prefix_cache)
+        drafting = drafters.DraftPlan(draft, draft_tokens, prefix_cache, by_jacobi)
         drafting.reserve(plan, spare - int((cache_bytes or 0) / home.spread), max_batch, home)
         pages = memory.page_budget(plan, int((spare - drafting.bytes) * home.spread), cache_bytes, max_batch)
         limits, workers = Limits(chunk_size, max_batch, *pages, cache, prefix_cache), Workers(threads)

@@ -8,6 +8,7 @@ import typer
 
 import samebits
 from samebits.cli import terminal, usage
+from samebits.cli.audit import audit
 from samebits.cli.batch import batch
 from samebits.cli.bench import bench
 from samebits.cli.chat import chat
@@ -19,6 +20,7 @@ from samebits.cli.quantize import quantize
 from samebits.cli.replay import replay
 from samebits.cli.score import score
 from samebits.cli.serve import serve
+from samebits.cli.train_jacobi import train_jacobi
 from samebits.cli.verify import verify
 
 FAILED, BAD_USAGE = 1, 2
@@ -29,7 +31,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (chat, generate, score, serve, batch, replay, quantize, eval, verify, bench):
+for command in (chat, generate, score, serve, batch, replay, quantize, eval, verify, bench, audit, train_jacobi):
     app.command()(with_option_groups(command))
 
 
