@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from samebits.replaying.replay import replay
     from samebits.replaying.verdict import Verdict
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CheckpointError",
     "Cursor",

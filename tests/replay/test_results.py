@@ -146,8 +146,7 @@ def test_stored_files_of_each_format_replay(name):
         assert samebits.replay(SAMPLES / name, model) == samebits.Verdict(2, [], error_rows=int("batch" in name))
 
 
-def test_a_stored_batch_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr(samebits, "__version__", "0.1.0")
+def test_a_stored_batch_resumes(tmp_path):
     path = Path(shutil.copy(SAMPLES / "batch-1.jsonl", tmp_path))
     chat = '{"url": "/v1/chat/completions", "body": {"messages": [{"role": "user", "content": "Hi"}]}}'
     lines = enumerate(['{"prompt": "Once"}', '{"prompt": ""}', chat, '{"prompt": "More"}'], 1)

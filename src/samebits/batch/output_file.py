@@ -15,7 +15,7 @@ from samebits.errors import InputError
 BATCH_FORMAT = 1
 _Lines = Iterator[tuple[int, str]]
 _DIFFERENCES = {
-    "model": "another model, model name or version of samebits",
+    "model": "another model or model name",
     "options": "other options or another seed",
     "input": "another input",
 }

@@ -18,6 +18,8 @@ Row = Mapping[str, Any] | str  # or its JSON
 Json = dict[str, Any]
 _COPIED = ("id", "custom_id", "metadata")
 _KINDS = ("prompt", "messages", "text", "body")
+# Not the library's version, since a later release must resume the file.
+_MODEL_FIELDS = ("fingerprint", "model", "revision", "quantize", "kv_dtype", "lora", "generation_config")
 _NO_STREAM = "a batch is not streamed: leave stream out"
 _SCORING_KEYS = ("text", "context", "bos", "top_logprobs")
 
@@ -37,7 +39,10 @@ class BatchWorker:
     def job(self) -> Json:
         """Hashes of all that decides a result, beside the row."""
         options = [self.seed, self.served_name, self.options]
-        return {"model": short_hash(self.model.runtime.origin()), "options": short_hash(options)}
+        return {
+            "model": short_hash([self.model.runtime.origin()[name] for name in _MODEL_FIELDS]),
+            "options": short_hash(options),
+        }
 
     def map(self, rows: Iterable[tuple[int, Row]]) -> Iterator[Json]:
         """Runs numbered rows together, and gives their results in order."""

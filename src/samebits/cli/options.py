@@ -70,7 +70,7 @@ class ModelOptions:
 class EngineOptions:
     """None of these changes a bit."""
 
-    device: Annotated[str | None, Option(help="auto, cpu, reference, or an instruction set such as cpu:avx2.")] = None
+    device: Annotated[str | None, Option(help="auto, cpu, cuda, reference, or an instruction set: cpu:avx2.")] = None
     threads: Annotated[int | None, Option(help="By default, one for each usable physical core.")] = None
     compile: Annotated[bool, Option(help="Run a pass as one call, not op by op.")] = True
     cache: Annotated[bool, Option(help="Keep keys and values between tokens.")] = True
@@ -80,7 +80,9 @@ class EngineOptions:
     cache_memory: Annotated[str | None, Option(metavar="SIZE", help="Room for keys and values, such as 2GB.")] = None
     draft: Annotated[
         str | None,
-        Option(help="auto, none, lookup, self, jacobi, lookahead, or a draft model's hub id or path.  [default: auto]"),
+        Option(
+            help="auto, none, lookup, self, jacobi, lookahead, a draft model, or jacobi:TUNED_MODEL.  [default: auto]"
+        ),
     ] = None
     draft_tokens: Annotated[int | None, Option(help="A fixed draft length. By default it adapts.")] = None
     tensor_parallel: Annotated[

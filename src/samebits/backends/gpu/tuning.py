@@ -47,7 +47,7 @@ class Tuning:
 
 
 def tuning_for(shared_bytes: int) -> Tuning:
-    """Measured on an H100. A chip with less shared memory gets shorter pipelines."""
+    """The defaults are sized for an H100. A chip with less shared memory gets shorter pipelines."""
     tuning = Tuning()
     if shared_bytes >= 200_000:
         return tuning
