@@ -5,6 +5,7 @@ import ipaddress
 import json
 import re
 import sys
+import time
 
 import psutil
 import pytest
@@ -85,9 +86,33 @@ def test_a_server_on_two_ranks_answers_as_one_and_ends_when_a_rank_dies(tmp_path
         assert len(listening) > 2 and all(address.is_loopback for address in listening)
         second.kill()
         second.wait()
+        time.sleep(1)  # gloo has noticed by then; the next test has the other case
         assert ask().status == 500
         last_line = first.communicate(timeout=60)[1].splitlines()[-1]
         assert first.returncode == 1 and re.match("error: .* rank 0 lost .* which has died", last_line)
+
+
+STUCK = """
+import os, time
+from samebits.parallel import group
+group._WATCH_SECONDS = 0.1
+own = group.Group()
+if own.rank:
+    time.sleep(1)
+    own.receive(0)
+    os._exit(0)
+own.send(1, "a slow rank is no dead one")
+print("sent", flush=True)
+with own._talking(1):
+    time.sleep(60)
+"""
+
+
+def test_a_transfer_that_never_returns_ends_the_job_once_the_other_rank_is_dead():
+    with started(2, "-c", STUCK) as (first, _):
+        printed, errors = first.communicate(timeout=50)
+        assert (first.returncode, printed.splitlines()[-1]) == (1, "sent")
+        assert errors.splitlines()[-1] == "error: rank 0 lost rank 1, which has died or cannot be reached"
 
 
 if __name__ == "__main__":

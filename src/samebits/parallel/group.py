@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from samebits.parallel import messages
 from samebits.program import ops
 
 _FOREVER = datetime.timedelta(days=3650)  # a server may be idle for any time; a rank that dies closes its sockets
+_WATCH_SECONDS, _UNUSED_TAG = 2.0, 1
 
 
 @dataclass
@@ -50,13 +52,15 @@ class Group:
         self.neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", self.size))  # on this machine, counting this one
         self.traffic = Traffic()
         self._nccl: Any = None
+        self._transfer: object = None  # stands for the one that is under way
         if self.neighbours == self.size:  # gloo would listen on the address that the host's name has
             for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
                 os.environ.setdefault(variable, "lo0" if sys.platform == "darwin" else "lo")
-        with self._talking(), _starting_meek_threads():
+        with self._talking(watched=False), _starting_meek_threads():
             if not dist.is_initialized():
                 dist.init_process_group("gloo")
             self._messages, self._gloo = dist.new_group(None, _FOREVER, "gloo"), dist.new_group(backend="gloo")
+        threading.Thread(target=self._watch, name="samebits-watch", daemon=True).start()
 
     def take_gpu(self) -> bool:
         """Makes this rank's own GPU the current one. False if the machine has too few."""
@@ -79,8 +83,9 @@ class Group:
             dist.send(torch.frombuffer(data, dtype=torch.uint8), rank, self._messages)
 
     def receive(self, rank: int) -> Any:
-        with self._talking(rank):
+        with self._talking(rank, watched=False):
             dist.recv(size := torch.tensor([0], device="cpu"), rank, self._messages)
+        with self._talking(rank):
             dist.recv(torch.frombuffer(data := bytearray(int(size)), dtype=torch.uint8), rank, self._messages)
         return messages.decode(data)
 
@@ -127,10 +132,32 @@ class Group:
         if dist.is_initialized():
             dist.destroy_process_group()
 
+    def _watch(self) -> None:
+        """A transfer that meets a rank just as it dies never returns, and nothing can interrupt it."""
+        while True:
+            transfer = self._transfer
+            time.sleep(_WATCH_SECONDS)
+            if transfer is None or transfer is not self._transfer:
+                continue
+            for rank in set(range(self.size)) - {self.rank}:
+                try:
+                    self._messages.recv(
+                        [torch.zeros(1, device="cpu")], rank, _UNUSED_TAG
+                    )  # fails at once if it is gone
+                except RuntimeError:
+                    print(f"error: {self._lost(rank)}", file=sys.stderr, flush=True)
+                    os._exit(1)
+
+    def _lost(self, rank: int | None) -> SamebitsError:
+        other = "another rank" if rank is None else f"rank {rank}"
+        return SamebitsError(f"rank {self.rank} lost {other}, which has died or cannot be reached")
+
     @contextlib.contextmanager
-    def _talking(self, rank: int | None = None) -> Iterator[None]:
+    def _talking(self, rank: int | None = None, watched: bool = True) -> Iterator[None]:
+        self._transfer = object() if watched else None
         try:
             yield
         except RuntimeError as error:
-            other = "another rank" if rank is None else f"rank {rank}"
-            raise SamebitsError(f"rank {self.rank} lost {other}, which has died or cannot be reached") from error
+            raise self._lost(rank) from error
+        finally:
+            self._transfer = None
