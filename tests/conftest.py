@@ -1,5 +1,6 @@
 """Imports nothing beyond pytest and the package, so that the golden tests run on bare machines."""
 
+import gc
 import os
 
 import pytest
@@ -19,6 +20,10 @@ def pytest_configure(config):
         os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
     # A path that fell back would give the right bits without being tested.
     config.addinivalue_line("filterwarnings", "error:.*failed its self-check")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection walks all of PyTorch, transformers and Ray
 
 
 @pytest.fixture(scope="session", params=TINY)
