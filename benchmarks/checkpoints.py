@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from huggingface_hub import snapshot_download
 
-SIZES = ["360M", "1.7B"]
+SIZES = ["135M", "360M", "1.7B"]
 
 
 def model_id(size: str) -> str:
@@ -16,6 +16,10 @@ def model_id(size: str) -> str:
 
 def checkpoint_folder(model: str) -> Path:
     return Path(snapshot_download(model, allow_patterns=["*.json", "model*.safetensors", "merges.txt"]))
+
+
+def weight_bytes(checkpoint: Path) -> int:
+    return sum(file.stat().st_size for file in checkpoint.glob("*.safetensors"))
 
 
 def peer_file(models: Path, model: str, kind: str) -> Path:

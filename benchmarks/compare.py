@@ -12,10 +12,10 @@ from itertools import product
 from pathlib import Path
 
 import psutil
-from checkpoints import SIZES, checkpoint_folder, model_id
-from contenders import ENGINES, PRECISIONS, SAMPLED, Lineup
+from checkpoints import SIZES, checkpoint_folder, model_id, weight_bytes
+from contenders import ENGINES, PRECISIONS, SAMPLED, Lineup, add_peer_arguments
 from engines import Request
-from measure import CASES, CHAT, Result, measure, plain_requests
+from measure import CASES, CHAT, USUAL_CASES, Result, measure, plain_requests
 from report import chat_report, plain_report
 
 
@@ -32,10 +32,10 @@ def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", type=Path, help="folder that prepare.py wrote")
-    parser.add_argument("--llama-cpp-bin", type=Path, help="folder with llama-server, built with -DGGML_NATIVE=ON")
+    add_peer_arguments(parser)
     for name, choices in {"sizes": SIZES, "precisions": PRECISIONS, "engines": ENGINES, "cases": list(CASES)}.items():
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=choices)
+    parser.set_defaults(sizes=SIZES[1:], cases=USUAL_CASES)
     add_timing_arguments(parser)
     parser.add_argument("--json", type=Path, help="also write every single timing to this file")
     chat = parser.add_argument_group("drafting")
@@ -87,8 +87,7 @@ def main() -> None:
         else:
             requests = {case: plain_requests(case, args.rounds) for case in args.cases}
         print(f"### {size}, {precision}, {args.threads} threads\n", flush=True)
-        weight_bytes = sum(file.stat().st_size for file in checkpoint.glob("*.safetensors"))
-        results = measure(contenders, requests, args.threads, weight_bytes)
+        results = measure(contenders, requests, args.threads, weight_bytes(checkpoint))
         records += [{"size": size, "precision": precision, "threads": args.threads, **asdict(r)} for r in results]
         if args.json:
             args.json.write_text(json.dumps(records, indent=1))

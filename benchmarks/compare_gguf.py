@@ -7,7 +7,7 @@ from pathlib import Path
 
 from checkpoints import SIZES, checkpoint_folder, model_id
 from compare import add_timing_arguments, chat_requests, check_digests, positive
-from contenders import AUTO, SAMPLED, SHARED_TYPES, Lineup
+from contenders import AUTO, SAMPLED, SHARED_TYPES, Lineup, add_peer_arguments
 from engines import Request
 from measure import CHAT, Result, measure, plain_requests
 from report import decode_speed, median_speed, table, wave_note, without_loops
@@ -18,8 +18,7 @@ HEADER = ["File", "Prefill of 512", "llama.cpp", "Decode", "llama.cpp", "with n-
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", type=Path, required=True, help="folder that prepare.py wrote")
-    parser.add_argument("--llama-cpp-bin", type=Path, required=True, help="folder with llama-server")
+    add_peer_arguments(parser, required=True)
     parser.add_argument("--prompts", type=Path, required=True, help='JSON lines, each with a "prompt"')
     parser.add_argument("--sizes", nargs="+", choices=["135M", *SIZES], default=SIZES)
     parser.add_argument("--types", nargs="+", choices=SHARED_TYPES, default=SHARED_TYPES)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from checkpoints import write
 from compare import add_timing_arguments
-from contenders import GGUF_TYPES, PLAIN, PRECISIONS
+from contenders import GGUF_TYPES, PLAIN, PRECISIONS, add_peer_arguments
 from measure import measure, plain_requests
 from random_gguf import write_random_gguf
 from report import plain_report
@@ -31,8 +31,7 @@ def contenders(shape: Path, precision: str, args: argparse.Namespace) -> Iterato
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="+", type=Path, help="config files, such as those in shapes/")
-    parser.add_argument("--models", type=Path, required=True, help="folder to write llama.cpp's files to")
-    parser.add_argument("--llama-cpp-bin", type=Path, required=True, help="folder with llama-server")
+    add_peer_arguments(parser, required=True)
     parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS[:1])
     add_timing_arguments(parser)
     args = parser.parse_args()

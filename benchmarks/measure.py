@@ -5,13 +5,24 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from typing import Any
 
 import psutil
-from engines import Reply, Request
+from engines import Job, Outcome, Reply, Request
 from worker import Contender, Worker
 
 # case: (prompt tokens, new tokens)
-CASES = {"prefill-512": (512, 1), "decode-32": (32, 33), "decode-2048": (2048, 33)}
+CASES = {
+    "prefill-16": (16, 1),
+    "prefill-512": (512, 1),
+    "decode-32": (32, 33),
+    "sampled-32": (32, 33),
+    "decode-2048": (2048, 33),
+    "prefill-8000": (8000, 1),
+    "decode-8000": (8000, 33),
+}
+USUAL_CASES = ["prefill-512", "decode-32", "decode-2048"]
+PENALTIES = {"repetition_penalty": 1.1, "presence_penalty": 0.2, "frequency_penalty": 0.2}
 CHAT = "chat"
 # Ordinary tokens in any vocabulary: special ones sit at either end.
 TOKEN_RANGE = range(1000, 30000)
@@ -21,7 +32,7 @@ TOKEN_RANGE = range(1000, 30000)
 class Result:
     contender: Contender
     wave: int
-    replies: dict[str, list[Reply]] = field(default_factory=dict)
+    replies: dict[str, list[Any]] = field(default_factory=dict)
     peak_memory_bytes: int = 0
 
 
@@ -33,11 +44,15 @@ def plain_requests(case: str, rounds: int) -> list[Request]:
     """Prefill gets a new prompt each round, so no cache helps. Decode keeps one, so only its first round prefills."""
     length, new_tokens = CASES[case]
     if new_tokens == 1:
-        return [Request(random_prompt(length, f"{case} {index}"), 1) for index in range(rounds)]
-    return [Request(random_prompt(length, case), new_tokens, keep_prefix=True)] * rounds
+        rounds = 1 if length > 4096 else 5 * rounds if length < 64 else rounds
+        return [Request(random_prompt(length, f"{length} {index}"), 1) for index in range(rounds)]
+    sampling = {"temperature": 0.8, "top_p": 0.9, **PENALTIES} if case.startswith("sampled") else {}
+    return [Request(random_prompt(length, f"{length} 0"), new_tokens, keep_prefix=True, sampling=sampling)] * rounds
 
 
-def load_wave(waiting: list[Contender], threads: int, weight_bytes: int, stack: ExitStack) -> Iterator[Worker]:
+def load_wave(
+    waiting: list[Contender], threads: int, weight_bytes: int, warm_up: Any, stack: ExitStack
+) -> Iterator[Worker]:
     """Takes contenders off `waiting` for as long as another is likely to fit in memory."""
     budget = psutil.virtual_memory().available
     workers: list[Worker] = []
@@ -45,20 +60,25 @@ def load_wave(waiting: list[Contender], threads: int, weight_bytes: int, stack: 
     while waiting and (not workers or sum(w.memory_bytes() for w in workers) + 2 * weight_bytes < budget):
         print(f"  loading {waiting[0]}", file=sys.stderr)
         worker = stack.enter_context(closing(Worker(waiting.pop(0), threads)))
-        worker.generate(Request(random_prompt(64, "warm-up"), 8))
+        worker.ask(warm_up)
         workers.append(worker)
         yield worker
 
 
 def measure(
-    contenders: list[Contender], requests: dict[str, list[Request]], threads: int, weight_bytes: int
+    contenders: list[Contender],
+    requests: dict[str, list[Any]],
+    threads: int,
+    weight_bytes: int,
+    warm_up: Request | Job | None = None,
 ) -> list[Result]:
+    warm_up = warm_up or Request(random_prompt(64, "warm-up"), 8)
     results: list[Result] = []
     waiting, wave = list(contenders), 0
     while waiting:
         wave += 1
         with ExitStack() as stack:
-            loaded = {w: Result(w.contender, wave) for w in load_wave(waiting, threads, weight_bytes, stack)}
+            loaded = {w: Result(w.contender, wave) for w in load_wave(waiting, threads, weight_bytes, warm_up, stack)}
             for case, case_requests in requests.items():
                 print(f"  {case}", file=sys.stderr)
                 for request in case_requests:
@@ -70,8 +90,8 @@ def measure(
     return results
 
 
-def take_turn(worker: Worker, request: Request) -> Reply:
-    reply = worker.generate(request)
-    if request.ignore_eos and reply.generated_tokens != request.max_tokens:
+def take_turn(worker: Worker, request: Request | Job) -> Reply | Outcome | None:
+    reply = worker.ask(request)
+    if isinstance(request, Request) and request.ignore_eos and reply.generated_tokens != request.max_tokens:
         raise SystemExit(f"{worker.contender} gave {reply.generated_tokens} tokens instead of {request.max_tokens}")
     return reply

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from checkpoints import SIZES, model_id, peer_file
 from compare import add_timing_arguments
+from contenders import add_peer_arguments
 from report import table
 
 import samebits
@@ -24,8 +25,7 @@ HEADER = ["Weights", "MB", "Perplexity", "llama.cpp's own", "Mean KL", "99th-per
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", type=Path, required=True, help="folder that prepare.py wrote; ours go there too")
-    parser.add_argument("--llama-cpp-bin", type=Path, required=True, help="folder with llama-perplexity")
+    add_peer_arguments(parser, required=True)
     parser.add_argument("--text", type=Path, required=True)
     parser.add_argument("--size", choices=["135M", *SIZES], default=SIZES[0])
     parser.add_argument("--kinds", nargs="+", choices=GGUF_TYPES + MODES, default=GGUF_TYPES + MODES)

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from itertools import cycle, product
+from itertools import cycle
 from pathlib import Path
 from statistics import median
 
@@ -25,24 +25,11 @@ import numpy as np
 import psutil
 from checkpoints import model_id
 from compare import add_timing_arguments, positive
-from contenders import Lineup
+from contenders import Lineup, add_peer_arguments
 from engines import llama_cpp
 from report import table
+from workloads import PROMPTS
 
-TASKS = [
-    "Explain {} to a twelve-year-old, with two examples from everyday life.",
-    "Write the opening of a short story in which {} changes the life of a night-shift baker.",
-    "I must give a talk on {} next week. What should I cover, and in which order?",
-    "Write a polite email that asks a professor for advice on how to learn about {}.",
-    "What do people most often get wrong about {}, and why?",
-    "Write a Python function that keeps notes on {} in a file, and explain how it works.",
-    "Compare how people thought about {} a century ago with how they do now.",
-    "Draft a quiz of five questions on {}, each with its answer.",
-]
-TOPICS = """tides, inflation, bees, chess, volcanoes, vaccines, jazz, railways, glaciers, sleep, bridges, coffee,
-satellites, libraries, earthquakes, maps, batteries, gardening, photography, democracy, whales, lighthouses, bread,
-cryptography, deserts, opera, bicycles, printing, weather forecasts, coral reefs"""
-PROMPTS = [task.format(topic.strip()) for task, topic in product(TASKS, TOPICS.split(","))]
 ALONE_REQUESTS = 3  # in a round, when there is one client
 KEPT_FOR_MANY = 2  # beyond 8 clients a round is slow, so only this many of the best settings so far are tried
 MEMORY_STEPS = 8
@@ -186,8 +173,7 @@ def memory_table(ours: Ours, count: int) -> str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", type=Path, required=True, help="folder that prepare.py wrote")
-    parser.add_argument("--llama-cpp-bin", type=Path, required=True, help="folder with llama-server")
+    add_peer_arguments(parser, required=True)
     parser.add_argument("--size", default="360M")
     parser.add_argument("--precisions", nargs="*", choices=["int8", "16-bit"], default=["int8", "16-bit"])
     parser.add_argument("--clients", nargs="+", type=positive, default=[1, 8, 32])

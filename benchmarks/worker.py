@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from engines import Adapter, Reply, Request
+from engines import Adapter, Job, Outcome, Reply, Request
 
 SETTLE_LIMIT_SECONDS = 300
 
@@ -36,7 +36,15 @@ def serve(contender: Contender, threads: int, pipe: Connection) -> None:
     with closing(engine), suppress(EOFError, ConnectionError):
         pipe.send(engine.pid)
         while True:
-            pipe.send(engine.generate(pipe.recv()))
+            pipe.send(answer(engine, pipe.recv()))
+
+
+def answer(engine: Adapter, request: Request | Job) -> Reply | Outcome | None:
+    if isinstance(request, Request):
+        return engine.generate(request)
+    start = time.perf_counter()
+    tokens = engine.run(request)
+    return None if tokens is None else Outcome(tokens, time.perf_counter() - start)
 
 
 class Worker:
@@ -55,7 +63,7 @@ class Worker:
         except EOFError:
             raise SystemExit(f"{self.contender} stopped; its error, if it gave one, is above") from None
 
-    def generate(self, request: Request) -> Reply:
+    def ask(self, request: Request | Job) -> Any:
         self.pipe.send(request)
         reply = self.receive()
         self.settle()

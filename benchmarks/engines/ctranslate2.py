@@ -6,7 +6,17 @@ import sys
 import time
 from pathlib import Path
 
-from . import Reply, Request
+from . import Job, Reply, Request
+
+
+def _sampling(options: dict[str, float]) -> dict[str, float]:
+    """It has no presence or frequency penalty."""
+    names = {
+        "temperature": "sampling_temperature",
+        "top_p": "sampling_topp",
+        "repetition_penalty": "repetition_penalty",
+    }
+    return {"sampling_topk": 0 if options else 1} | {names[name]: options[name] for name in names if name in options}
 
 
 class Engine:
@@ -32,9 +42,21 @@ class Engine:
             max_length=request.max_tokens,
             min_length=request.max_tokens if request.ignore_eos else 0,
             include_prompt_in_result=False,
+            **_sampling(request.sampling),
             callback=lambda _: arrivals.append(time.perf_counter()),
         )
         return Reply(len(arrivals), arrivals[0] - start, arrivals[-1] - arrivals[0])
+
+    def run(self, job: Job) -> int | None:
+        if job.json_schema:
+            return None
+        prompts = [[self.vocabulary[token_id] for token_id in prompt] for prompt in job.prompts]
+        if not job.max_tokens:
+            self.generator.score_batch(prompts, max_batch_size=512, batch_type="tokens", max_input_length=0)
+            return sum(map(len, prompts))
+        lengths = {"max_length": job.max_tokens, "min_length": job.max_tokens, "include_prompt_in_result": False}
+        results = self.generator.generate_batch(prompts, num_hypotheses=job.n, **lengths, **_sampling(job.sampling))
+        return sum(len(ids) for result in results for ids in result.sequences_ids)
 
     def close(self) -> None:
         self.generator.unload_model()

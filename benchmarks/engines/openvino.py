@@ -1,5 +1,6 @@
 """OpenVINO GenAI's LLMPipeline on the CPU."""
 
+import json
 import os
 import sys
 import time
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import Reply, Request
+from . import Job, Reply, Request
 
 sys.modules.update(openvino_telemetry=None)  # otherwise it sends usage statistics
 import openvino  # noqa: E402
@@ -29,9 +30,19 @@ class Clock(openvino_genai.StreamerBase):
         """Required by StreamerBase; nothing is buffered."""
 
 
+def _tensor(token_ids: list[int]) -> openvino.Tensor:
+    return openvino.Tensor(np.array([token_ids], dtype=np.int64))
+
+
 class Engine:
     def __init__(
-        self, threads: int, folder: str, properties: dict[str, Any], lookup: bool = False, drafter: str | None = None
+        self,
+        threads: int,
+        folder: str,
+        properties: dict[str, Any],
+        lookup: bool = False,
+        drafter: str | None = None,
+        batching: bool = False,
     ) -> None:
         self.pid = os.getpid()
         properties = {"INFERENCE_NUM_THREADS": threads, **properties}
@@ -42,13 +53,32 @@ class Engine:
         if drafter:
             properties["draft_model"] = openvino_genai.draft_model(drafter, "CPU", **properties)
             self.drafting = {"num_assistant_tokens": 3}
-        self.pipeline = openvino_genai.LLMPipeline(folder, "CPU", **properties)
+        if batching:
+            scheduler = openvino_genai.SchedulerConfig()
+            scheduler.enable_prefix_caching, scheduler.cache_size, scheduler.max_num_batched_tokens = True, 1, 512
+            self.pipeline = openvino_genai.ContinuousBatchingPipeline(folder, scheduler, "CPU", properties)
+        else:
+            self.pipeline = openvino_genai.LLMPipeline(folder, "CPU", **properties)
+
+    def config(self, max_tokens: int, sampling: dict[str, float], **more: Any) -> openvino_genai.GenerationConfig:
+        options = {"do_sample": bool(sampling), "top_k": 1 << 30, **sampling, **self.drafting, **more}
+        return openvino_genai.GenerationConfig(max_new_tokens=max_tokens, **options)
+
+    def run(self, job: Job) -> int | None:
+        if self.drafting and (job.n > 1 or job.json_schema or not job.max_tokens):
+            return None
+        config = self.config(job.max_tokens, job.sampling, num_return_sequences=job.n, echo=not job.max_tokens)
+        config.ignore_eos = not job.json_schema
+        if job.json_schema:
+            config.structured_output_config = openvino_genai.StructuredOutputConfig(
+                json_schema=json.dumps(job.json_schema)
+            )
+        results = self.pipeline.generate([_tensor(prompt) for prompt in job.prompts], [config] * len(job.prompts))
+        return sum(len(ids) for result in results for ids in result.m_generation_ids)
 
     def generate(self, request: Request) -> Reply:
-        config = openvino_genai.GenerationConfig(
-            max_new_tokens=request.max_tokens, ignore_eos=request.ignore_eos, **self.drafting
-        )
-        prompt = openvino.Tensor(np.array([request.token_ids], dtype=np.int64))
+        config = self.config(request.max_tokens, request.sampling, ignore_eos=request.ignore_eos)
+        prompt = _tensor(request.token_ids)
         clock = Clock()
         start = time.perf_counter()
         self.pipeline.generate(prompt, config, clock)

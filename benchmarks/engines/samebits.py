@@ -5,7 +5,7 @@ import os
 import samebits
 from samebits.api.source import synthetic_source
 
-from . import Reply, Request
+from . import Job, Reply, Request
 
 
 class Engine:
@@ -22,8 +22,8 @@ class Engine:
             request.token_ids,
             max_tokens=request.max_tokens,
             ignore_eos=request.ignore_eos,
-            temperature=self.temperature,
             seed=1,
+            **{"temperature": self.temperature, **request.sampling},
         )
         stats = out.stats
         return Reply(
@@ -34,6 +34,13 @@ class Engine:
             stats.looped,
             stats.tokens_per_pass,
         )
+
+    def run(self, job: Job) -> int:
+        if not job.max_tokens:
+            return sum(len(score.token_ids) for score in self.model.score(job.prompts))
+        options = {"n": job.n, "json_schema": job.json_schema, "ignore_eos": not job.json_schema, **job.sampling}
+        outs = self.model.generate(job.prompts, max_tokens=job.max_tokens, seed=1, **options)
+        return sum(len(out.token_ids) for group in outs for out in (group if job.n > 1 else [group]))
 
     def close(self) -> None:
         self.model.close()

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from samebits.errors import CheckpointError, DeviceError, InputError, MemoryLimitError, NonFiniteError, SamebitsError
+from samebits.version import VERSION
 
 if TYPE_CHECKING:
     from samebits.api.cursor import Cursor
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from samebits.replaying.replay import replay
     from samebits.replaying.verdict import Verdict
 
-__version__ = "0.2.0"
+__version__ = VERSION
 __all__ = [
     "CheckpointError",
     "Cursor",
