@@ -1,5 +1,6 @@
 """Names the benchmark's models and the peers' files for them."""
 
+import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -36,3 +37,14 @@ def write(target: Path, writer: Callable[[Path], None]) -> Path:
             writer(unfinished)
             unfinished.rename(target)
     return target
+
+
+def run(*command: str | Path) -> None:
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+    if result.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stdout[-2000:]}")
+
+
+def quantize_gguf(binaries: Path, source: Path, kind: str, target: Path, pure: bool = False) -> None:
+    """Unless `pure`, some matrices get more bits."""
+    run(binaries / "llama-quantize", *["--pure"] * pure, source, target, kind)

@@ -1,28 +1,17 @@
 """Writes the peers' model files with the peers' own tools. Files that exist are kept."""
 
 import argparse
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
 
 import openvino_files
-from checkpoints import SIZES, checkpoint_folder, model_id, peer_file, write
-
-
-def run(*command: str | Path) -> None:
-    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
-    if result.returncode:
-        sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stdout[-2000:]}")
+from checkpoints import SIZES, checkpoint_folder, model_id, peer_file, quantize_gguf, run, write
 
 
 def convert_to_gguf(source_tree: Path, model: str, target: Path) -> None:
     converter = source_tree / "convert_hf_to_gguf.py"
     run(sys.executable, converter, checkpoint_folder(model), "--outtype", "bf16", "--outfile", target)
-
-
-def quantize_gguf(binaries: Path, source: Path, kind: str, target: Path) -> None:
-    run(binaries / "llama-quantize", source, target, kind)
 
 
 def convert_to_ctranslate2(model: str, target: Path) -> None:
