@@ -1,11 +1,16 @@
 """The sampler against the filtered distribution, worked out independently in float64."""
 
+import random
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from scipy import stats
 from support import load_tiny
 
 from samebits.native.float_mode import standard_floats
+from samebits.numerics import functions
+from samebits.numerics.arrays import ARRAYS
 from samebits.sampling.sampler import Sampler
 from samebits.sampling.settings import Settings
 
@@ -122,3 +127,42 @@ def test_looking_ahead_equals_pushing(backend):
     for seed in range(100):
         ahead = Sampler(backend, settings, seed, 0, PROMPT).contenders(LOGITS, int(LOGITS.argmax()), REPLY)
         assert ahead[0][0] == pick(backend, settings, seed)
+
+
+def pick_by_sorting(backend, logits, settings, key):
+    """docs/numerics.md, word for word."""
+    scores = (logits - logits.max()) / np.float32(settings.temperature)
+    ids = sorted(sorted(range(len(scores)), key=lambda token: -scores[token])[: settings.top_k or None])
+    weights = dict(zip(ids, backend.exp(scores[ids]).tolist(), strict=True))
+    masses = {token: int(weight * 2**40) for token, weight in weights.items()}
+    kept, before, needed = [], 0, Fraction(settings.top_p) * sum(masses.values())
+    for token in sorted(ids, key=lambda token: -masses[token]):
+        if (before < needed or settings.top_p == 1) and weights[token] >= np.float32(settings.min_p):
+            kept.append(token)
+        before += masses[token]
+    kept = np.array(sorted(kept))
+    return kept[(scores[kept] + backend.gumbel(kept, key)).argmax()]
+
+
+def test_picks_equal_those_of_sorting_every_token(backend):
+    generator = random.Random(0)
+    for case in range(600):
+        size, spread = generator.choice([3, 50, 2000]), generator.choice([0.01, 1, 5, 40])
+        logits = np.random.default_rng(case).normal(0, spread, size).astype(np.float32)
+        logits = logits.round() if case % 2 else logits  # many ties
+        logits[1 :: generator.choice([2, 10_000])] = -np.inf
+        settings = Settings(
+            temperature=generator.choice([0.1, 1.0, 3.0, 1e30]),
+            top_k=generator.choice([0, 0, 1, 5, 60]),
+            top_p=generator.choice([1.0, 1e-9, 0.1, 0.5, 0.95]),
+            min_p=generator.choice([0.0, 0.0, 1e-30, 0.1, 1.0]),
+        )
+        sampler, best = Sampler(backend, settings, case, 0, PROMPT), int(logits.argmax())
+        with standard_floats():
+            assert sampler.pick(logits, best) == pick_by_sorting(backend, logits, settings, sampler._noise_key(()))
+
+
+@standard_floats()
+def test_noise_is_too_small_for_a_token_that_is_37_behind():
+    least, most = functions.gumbel(ARRAYS, np.array([2**64 - 1, 0], np.uint64))
+    assert most - least < 36.9

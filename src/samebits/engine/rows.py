@@ -7,7 +7,7 @@ import numpy as np
 
 from samebits.backends.interface import PassResult
 from samebits.errors import NonFiniteError
-from samebits.sampling.sampler import largest
+from samebits.sampling.ranking import largest
 
 
 class TokenLogprob(NamedTuple):

@@ -3,49 +3,28 @@
 import array
 import functools
 import hashlib
-import math
 import struct
-from collections.abc import Sequence
-from fractions import Fraction
+from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
 
 import numpy as np
 
 from samebits.backends.interface import Backend
 from samebits.errors import NonFiniteError
 from samebits.sampling.grammar import Constraint
+from samebits.sampling.ranking import Nucleus, descending, largest
 from samebits.sampling.settings import Settings
 
-_MASS_UNIT = np.float32(1 << 40)  # top-p adds integers, whose sum has no order
 RIVAL_RANGE = 4.0  # logits behind the pick, beyond which a token is no rival
 _CONTENDERS = 4
-_NEGLIGIBLE_SCORE = -18.0
+# Noise lies between -2.9 and 34, so the best token always beats one that is this far behind.
+_HOPELESS_SCORE = -37.0
+_UNLIKELY_SCORE = -18.0
 
 
 @functools.cache
 def _all_ids(vocabulary: int) -> np.ndarray:
     return np.arange(vocabulary)
-
-
-def largest(values: np.ndarray, count: int) -> np.ndarray:
-    """The indices, ascending, of the `count` largest values. Ties go to the lowest index."""
-    if count >= len(values):
-        return np.arange(len(values))
-    least = np.partition(values, -count)[-count]
-    kept = np.flatnonzero(values >= least)
-    if len(kept) > count:
-        kept = np.delete(kept, np.flatnonzero(values[kept] == least)[count - len(kept) :])
-    return kept
-
-
-def _nucleus(weights: np.ndarray, top_p: float) -> np.ndarray:
-    """The indices of the fewest, heaviest weights that hold `top_p` of the mass."""
-    masses = (weights * _MASS_UNIT).astype(np.int64)
-    total = int(masses.sum())
-    needed = math.ceil(Fraction(top_p) * total)
-    candidates = np.flatnonzero(masses >= (total - needed) // len(masses))  # all lighter ones together are not needed
-    masses = masses[candidates]
-    count = int(np.searchsorted(np.cumsum(np.sort(masses)[::-1]), needed)) + 1
-    return candidates[largest(masses, count)]
 
 
 def _only(allowed: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, int]:
@@ -87,10 +66,7 @@ class Sampler:
             logits, best = _only(self.constraint.allowed(), logits)
         if not np.isfinite(logits[best]):
             raise NonFiniteError("logit_bias, the penalties and any grammar left no token with a finite logit")
-        if not self._temperature:
-            return best
-        ids, scores = self._filtered((logits - logits[best]) / self._temperature)
-        return int(ids[(scores + self._backend.gumbel(ids, self._noise_key(()))).argmax()])
+        return next(self._race(logits, best, (), _HOPELESS_SCORE))[0] if self._temperature else best
 
     def contenders(self, logits: np.ndarray, best: int, ahead: Sequence[int]) -> list[tuple[int, float]]:
         """For drafters: the pick if `ahead` were pushed, then its closest rivals, each with the logits that it lacks.
@@ -105,17 +81,12 @@ class Sampler:
         if not np.isfinite(logits[best]):
             return []
         if self._temperature:
-            ids, scores = self._filtered((logits - logits[best]) / self._temperature)
-            likely = np.flatnonzero(scores > _NEGLIGIBLE_SCORE)
-            ids = ids[likely]
-            logits = (scores[likely] + self._backend.gumbel(ids, self._noise_key(ahead))) * self._temperature
-            best = int(logits.argmax())
+            ranked, unit = self._race(logits, best, ahead, _UNLIKELY_SCORE), float(self._temperature)
         else:
-            ids = _all_ids(len(logits))
-        close = np.flatnonzero(logits >= logits[best] - RIVAL_RANGE)
-        close = close[largest(logits[close], _CONTENDERS)]
-        close = close[np.argsort(-logits[close], kind="stable")]
-        return list(zip(ids[close].tolist(), (logits[best] - logits[close]).tolist(), strict=True))
+            ranked, unit = descending(logits.copy(), _all_ids(len(logits))), 1.0
+        token, lead = next(ranked)
+        rivals = ((rival, float(lead - value) * unit) for rival, value in islice(ranked, _CONTENDERS - 1))
+        return [(token, 0.0), *takewhile(lambda rival: rival[1] <= RIVAL_RANGE, rivals)]
 
     def _noise_key(self, ahead: Sequence[int]) -> int:
         history = self._history.copy()
@@ -137,15 +108,22 @@ class Sampler:
             logits[ids] -= counts.astype(np.float32) * frequency + presence
         return logits, int(logits.argmax())
 
-    def _filtered(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        settings, ids = self._settings, _all_ids(len(scores))
+    def _race(
+        self, logits: np.ndarray, best: int, ahead: Sequence[int], least_score: float
+    ) -> Iterator[tuple[int, np.float32]]:
+        """The tokens that pass the filters, by their falling scores with noise."""
+        settings, ids = self._settings, _all_ids(len(logits))
+        scores = logits - logits[best]
+        scores /= self._temperature
         if settings.top_k:
             ids = largest(scores, settings.top_k)
             scores = scores[ids]
-        if settings.top_p < 1:
-            kept = _nucleus(self._backend.exp(scores), settings.top_p)
-            ids, scores = ids[kept], scores[kept]
-        if settings.min_p:
-            kept = np.flatnonzero(self._backend.exp(scores) >= np.float32(settings.min_p))
-            ids, scores = ids[kept], scores[kept]
-        return ids, scores
+        weights = self._backend.exp(scores) if settings.top_p < 1 or settings.min_p else scores
+        running = weights >= np.float32(settings.min_p) if settings.min_p else scores > least_score
+        nucleus = Nucleus(weights, settings.top_p) if settings.top_p < 1 else None
+        places, runners = _all_ids(len(logits))[: len(ids)], ids
+        if settings.min_p or np.count_nonzero(running) < len(ids) // 8:  # or else dropping costs more than it saves
+            places = np.flatnonzero(running)
+            scores, runners = scores[places], ids[places]
+        scores += self._backend.gumbel(runners, self._noise_key(ahead))
+        return ((int(ids[place]), score) for place, score in descending(scores, places, nucleus))
