@@ -77,8 +77,12 @@ def step_size(m: Arithmetic, x: Lanes, least: Lanes, most: Lanes) -> Lanes:
 
 
 def advance(m: Arithmetic, state: Lanes, decay: Lanes, push: Lanes, b: Lanes) -> Lanes:
-    """One token of a recurrence. A state that has faded is cleared, before it turns into slow denormals."""
-    state = m.fma(push, b, state * decay)
+    """One token of a recurrence."""
+    return unless_faded(m, m.fma(push, b, state * decay))
+
+
+def unless_faded(m: Arithmetic, state: Lanes) -> Lanes:
+    """Clears a state before it turns into slow denormals."""
     return m.where(magnitude(m, state) < NEGLIGIBLE, 0.0, state)
 
 

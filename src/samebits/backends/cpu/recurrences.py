@@ -15,8 +15,8 @@ from samebits.backends.cpu.records import (
 )
 from samebits.backends.layout import CONVOLUTION_TILE, SCAN_TILE
 from samebits.native.control import Address, Integer, Module, Record, Variable, loop, strips, when
-from samebits.native.lanes import CACHE_LINE, NATIVE, ceil_div, fma, minimum, prefetch, where, zeros
-from samebits.native.values import F32, I64, Value, current_isa
+from samebits.native.lanes import CACHE_LINE, NATIVE, ceil_div, fma, fold_lanes, magnitude_bits, minimum, prefetch, where, zeros
+from samebits.native.values import F32, I32, I64, Value, constant, current_isa
 from samebits.numerics import functions
 from samebits.program.builder import MAX_SCAN_SIZE
 
@@ -152,15 +152,25 @@ def _define_scan(module: Module, name: str, rate_per_number: bool) -> None:
                 return [functions.exp(NATIVE, dt * rate) for dt, rate in zip(sizes, vectors(place), strict=True)]
 
             shared, totals = [] if rate_per_number else decays(rates), [Variable(zeros(lanes)) for _ in starts]
+            smallest = Variable(constant(functions.MAGNITUDE_BITS, I32, lanes))
             for n in loop(0, op.size):
                 old, b_n, c_n = step.old + n * _LINE, (b + 4 * n).load(F32), (c + 4 * n).load(F32)
                 for at in range(0, _LINE, CACHE_LINE):
                     prefetch(old + (_READ_AHEAD + at))
                 parts = zip(starts, vectors(old), shared or decays(rates + n * _LINE), pushes, totals, strict=True)
                 for at, state, decay, push, total in parts:
-                    state = functions.advance(NATIVE, state, decay, push, b_n)
+                    state = fma(push, b_n, state * decay)
                     (step.new + n * _LINE + at).store(state)
                     total.value = fma(state, c_n, total.value)
+                    smallest.value = minimum(smallest.value, magnitude_bits(state))
+            # A state seldom fades, so it is cleared afterwards, and the outputs are summed again.
+            with when(fold_lanes(smallest.value, minimum).view(F32) < functions.NEGLIGIBLE):
+                for total in totals:
+                    total.value = zeros(lanes)
+                for n in loop(0, op.size):
+                    for at, state, total in zip(starts, vectors(step.new + n * _LINE), totals, strict=True):
+                        (step.new + n * _LINE + at).store(state := functions.unless_faded(NATIVE, state))
+                        total.value = fma(state, (c + 4 * n).load(F32), total.value)
             with when(step.is_row):
                 for at, skip, x, total in zip(starts, skips, xs, totals, strict=True):
                     (scratch + _OUTPUT + at).store(fma(skip, x, total.value))
