@@ -9,9 +9,11 @@ from importlib import resources
 
 from samebits.backends import probe
 from samebits.backends.cpu.backend import CpuBackend
+from samebits.backends.cpu.coded import reads_blocks_right
 from samebits.backends.cpu.workers import Workers
 from samebits.backends.interface import Backend, Plan
 from samebits.native.isa import Isa
+from samebits.numerics.blocks import BLOCKS
 
 
 def first_fault(open_backend: Callable[[Plan], Backend], name: str, format_name: str, kv_dtype: str) -> str | None:
@@ -24,7 +26,10 @@ def first_fault(open_backend: Callable[[Plan], Backend], name: str, format_name:
 
 
 @functools.cache
-def faulty_op(isa: Isa, *case: str) -> str | None:
+def faulty_op(isa: Isa, name: str, format_name: str, kv_dtype: str) -> str | None:
+    if format_name in BLOCKS and not reads_blocks_right(isa, format_name):
+        return f"reading {format_name} blocks"
+    case = name, format_name, kv_dtype
     return first_fault(lambda plan: CpuBackend(plan, isa, Workers(1), probe.MAX_ROWS, probe.PAGES), *case)
 
 

@@ -2,7 +2,6 @@
 
 from samebits.backends.cpu.floats import PANEL, SQUARE_ROW_BYTES
 from samebits.backends.cpu.formats import FORMATS, Format
-from samebits.backends.cpu.grouped import GroupedLayout
 from samebits.backends.cpu.matmul import MatMul
 from samebits.backends.cpu.records import KERNEL, TASK_COUNT, row_of, row_record
 from samebits.native.control import Address, Integer, Module, Record, call, cases, loop
@@ -71,8 +70,6 @@ def define_packing(module: Module, format_name: str) -> None:
     decode = module.function(POINTER, I64, POINTER)(layout.decode)
     if format_name in FLOAT_TYPES or format_name in QUANTIZERS:
         _define_encoding(module, layout)
-    if isinstance(layout, GroupedLayout):
-        module.function(POINTER, POINTER, POINTER, I64, I64, POINTER, POINTER)(layout.arrange)
 
     @module.function(POINTER, I64, I64, POINTER)
     def embed(arguments: Value, index: Value, row: Value, square: Value) -> None:

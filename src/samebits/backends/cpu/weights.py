@@ -1,14 +1,14 @@
 """Holds a model's weights in the layouts that the kernels read."""
 
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 
 import numpy as np
 
 from samebits import system
+from samebits.backends.cpu.coded import Arranger
 from samebits.backends.cpu.floats import PANEL
 from samebits.backends.cpu.formats import FORMATS
-from samebits.backends.cpu.grouped import GroupedLayout
 from samebits.backends.cpu.packing import SOURCE_TYPES, SQUARE_BYTES, Recode, define_packing
 from samebits.backends.cpu.records import Stage
 from samebits.backends.cpu.workers import Workers
@@ -22,6 +22,7 @@ from samebits.tensors import CodedTensor, Tensor, read_whole
 _READ_BYTES = 1 << 19  # a piece is read, hashed and packed while it stays in cache
 _SLACK = 4 * PANEL  # a tile of channels may read past the last table
 _COPY_GROUPS = 2048  # a few milliseconds of work
+_Writer = Callable[[int, int, int], None]  # puts the rows from the first to the second at an address
 
 
 def panels_and_groups(shape: tuple[int, ...]) -> tuple[int, int]:
@@ -82,21 +83,27 @@ class PackedWeights:
             self._memory[self._offsets[name] :][: 4 * len(values)].view(np.float32)[:] = values
             return
         format_name, (_, groups) = self._plan.formats[name], panels_and_groups(tensor.shape)
-        layout, library = FORMATS[format_name], load_library(define_packing, self._isa, format_name)
-        square = np.empty(SQUARE_BYTES, np.uint8)
+        place = self._coded_writer(tensor) if isinstance(tensor, CodedTensor) else self._packer(tensor, format_name)
         step = max(1, _READ_BYTES // (PANEL * groups * GROUP * tensor.dtype.itemsize)) * PANEL
         for first in range(0, outputs, step):
-            stop, target = min(first + step, outputs), self.address(name) + first // PANEL * layout.bytes_of(groups)
-            place = ceil_div(stop - first, PANEL), groups, target, square.ctypes.data
-            if isinstance(tensor, CodedTensor):
-                assert isinstance(layout, GroupedLayout)
-                coded = tensor.read_groups(first, stop)
-                if spare := -(stop - first) % PANEL:  # what the outputs past the last compute is never read
-                    coded = coded[np.pad(np.arange(stop - first), (0, spare))]
-                arrays = np.ascontiguousarray(coded.codes), *layout.heads(coded)
-                library.function("arrange", 7)(*(array.ctypes.data for array in arrays), *place)
-                continue
+            target = self.address(name) + first // PANEL * FORMATS[format_name].bytes_of(groups)
+            place(first, min(first + step, outputs), target)
+
+    def _coded_writer(self, tensor: CodedTensor) -> _Writer:
+        arranger = Arranger(self._isa, tensor.format)
+        if tensor.in_blocks:
+            return lambda first, stop, target: arranger.place_blocks(tensor.parts[0].read(first, stop), target)
+        return lambda first, stop, target: arranger.place_groups(tensor.read_groups(first, stop), target)
+
+    def _packer(self, tensor: Tensor, format_name: str) -> _Writer:
+        pack = load_library(define_packing, self._isa, format_name).function("pack", 6)
+        square = np.empty(SQUARE_BYTES, np.uint8)
+
+        def place(first: int, stop: int, target: int) -> None:
             rows = tensor.read(first, stop)
             if len(rows) % PANEL or rows.shape[1] % GROUP:
                 rows = np.pad(rows, [(0, -len(rows) % PANEL), (0, -rows.shape[1] % GROUP)])
-            library.function("pack", 6)(rows.ctypes.data, SOURCE_TYPES.index(rows.dtype), *place)
+            source = rows.ctypes.data, SOURCE_TYPES.index(rows.dtype)
+            pack(*source, *panels_and_groups(rows.shape), target, square.ctypes.data)
+
+        return place

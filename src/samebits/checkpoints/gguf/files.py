@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from samebits.checkpoints.file_tensor import FileTensor
-from samebits.checkpoints.gguf.blocks import CODED_TYPES, stored_together, unpack
 from samebits.checkpoints.gguf.header import Entry, Header, read_header
 from samebits.errors import CheckpointError
-from samebits.tensors import FLOAT_TYPES, CodedTensor, Tensor, Widened
+from samebits.numerics.blocks import BLOCKS, unpack, weights_in_block
+from samebits.tensors import FLOAT_TYPES, CodedTensor, Groups, Tensor, Widened
 
 PART = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 _FLOATS = {0: "float32", 1: "float16", 30: "bfloat16"}
+_CODED = {2: "q4_0", 3: "q4_1", 6: "q5_0", 7: "q5_1", 8: "q8_0", 12: "q4_k", 13: "q5_k", 14: "q6_k"}
 _BYTE = np.dtype(np.uint8)
 
 
@@ -82,10 +83,10 @@ def _tensor(header: Header, entry: Entry) -> tuple[Tensor, int]:
             raise CheckpointError(f"{header.path} is damaged: the shape of tensor {entry.name} does not suit its type")
         return stored((rows, width // weights * size), _BYTE)
 
-    if entry.type in CODED_TYPES:
-        format_name, size = CODED_TYPES[entry.type]
-        source = raw(stored_together(format_name), size)
-        return CodedTensor(format_name, width, (source,), partial(unpack, format_name, size)), math.prod(source.shape)
+    if name := _CODED.get(entry.type):
+        source = raw(weights_in_block(name), BLOCKS[name].size)
+        coded = CodedTensor(name, width, (source,), partial(_groups, name), in_blocks=True)
+        return coded, math.prod(source.shape)
     what = f"{header.path}: tensor {entry.name} has GGUF type {entry.type}"
     try:
         import gguf
@@ -99,6 +100,10 @@ def _tensor(header: Header, entry: Entry) -> tuple[Tensor, int]:
         raise CheckpointError(f"{what}, which the gguf package cannot decode") from None
     source = raw(weights, size)
     return _Decoded(source, width, kind.name, partial(gguf.dequantize, qtype=kind)), math.prod(source.shape)
+
+
+def _groups(format_name: str, rows: np.ndarray) -> Groups:
+    return Groups(format_name, *unpack(format_name, rows))
 
 
 @dataclass
