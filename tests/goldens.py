@@ -10,7 +10,7 @@ from tiny_checkpoints import TINY
 
 from samebits.api.source import tiny_source
 from samebits.backends.interface import KV_DTYPES
-from samebits.checkpoints.synthetic import synthetic_tensors
+from samebits.models.synthetic import synthetic_tensors
 from samebits.numerics.quantize import QUANTIZERS
 
 FILE = Path(__file__).with_name("golden.json")

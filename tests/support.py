@@ -12,8 +12,8 @@ from tiny_checkpoints import TINY
 
 import samebits
 from samebits.api.source import tiny_source
-from samebits.checkpoints.synthetic import synthetic_coded_tensors, synthetic_tensors
 from samebits.models import build_program
+from samebits.models.synthetic import synthetic_coded_tensors, synthetic_tensors
 from samebits.numerics.formats import GROUPED_FORMATS
 from samebits.numerics.quantize import QUANTIZERS
 from samebits.tensors import FLOAT_TYPES, ArrayTensor

@@ -6,8 +6,8 @@ from pathlib import Path
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from samebits.checkpoints.synthetic import synthetic_tensors
 from samebits.models import build_program
+from samebits.models.synthetic import synthetic_tensors
 
 # Ids 0 to 2 are these, 3 to 258 are the bytes, and the rest are padding rows that the tokenizer lacks.
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]

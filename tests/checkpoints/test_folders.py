@@ -10,9 +10,9 @@ from tiny_checkpoints import TINY_LLAMA, save_tiny_llama, write_json
 
 from samebits.api.source import open_source
 from samebits.checkpoints import open_checkpoint
-from samebits.checkpoints.synthetic import synthetic_tensors
 from samebits.errors import CheckpointError
 from samebits.models import build_program
+from samebits.models.synthetic import synthetic_tensors
 
 INDEX = "model.safetensors.index.json"
 SHARD = "model-00002-of-00003.safetensors"

@@ -13,7 +13,7 @@ from samebits.backends.gpu.backend import GpuBackend
 from samebits.backends.gpu.tuning import Tuning
 from samebits.backends.interface import PageTable, Plan, Span
 from samebits.backends.reference import ReferenceBackend
-from samebits.checkpoints.synthetic import synthetic_tensors
+from samebits.models.synthetic import synthetic_tensors
 from samebits.numerics.formats import GROUPED_FORMATS
 from samebits.program import ProgramBuilder
 from samebits.tensors import FLOAT_TYPES

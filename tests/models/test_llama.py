@@ -3,9 +3,9 @@ import pytest
 from tiny_checkpoints import TINY_LLAMA, save_tiny_llama
 
 from samebits.checkpoints import open_checkpoint
-from samebits.checkpoints.synthetic import synthetic_tensors
 from samebits.errors import CheckpointError
 from samebits.models import build_program, check_tensors
+from samebits.models.synthetic import synthetic_tensors
 from samebits.program import ops
 
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"

@@ -16,9 +16,9 @@ from samebits import CheckpointError
 from samebits.api.source import open_source
 from samebits.checkpoints import open_checkpoint
 from samebits.checkpoints.gguf.header import read_header
+from samebits.checkpoints.gguf.tokenizer import gguf_source
 from samebits.tensors import read_whole
 from samebits.text import Tokenizer
-from samebits.text.gguf_source import gguf_source
 
 IDS = some_ids(40)
 CODED = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]

@@ -10,10 +10,10 @@ from samebits.api import checks
 from samebits.api.coded import fit_to_codes
 from samebits.checkpoints import Checkpoint, dialects, open_checkpoint
 from samebits.checkpoints.dialects import mamba
-from samebits.checkpoints.synthetic import synthetic_tensors
 from samebits.checkpoints.weights import without_repeated_head
 from samebits.errors import CheckpointError, InputError
 from samebits.models import build_program, check_tensors
+from samebits.models.synthetic import synthetic_tensors
 from samebits.program import Program
 from samebits.tensors import Tensor
 from samebits.text import TOKENIZER_FILES, Tokenizer

@@ -12,12 +12,12 @@ from samebits.checkpoints.gguf import names as gguf_names
 from samebits.checkpoints.gguf.files import read_gguf
 from samebits.checkpoints.gguf.finding import choose_gguf, find_in_ollama, gguf_models
 from samebits.checkpoints.gguf.header import is_gguf
+from samebits.checkpoints.gguf.tokenizer import gguf_source
 from samebits.checkpoints.json_file import read_json_object
 from samebits.checkpoints.weights import read_weights
 from samebits.errors import CheckpointError
 from samebits.native.float_mode import standard_floats
 from samebits.tensors import Tensor
-from samebits.text.gguf_source import gguf_source
 from samebits.text.source import TokenizerSource
 
 

@@ -3,7 +3,7 @@
 import random
 from functools import partial
 
-import samebits
+from samebits.api.loading import load
 from samebits.api.source import Source
 from samebits.errors import InputError, MemoryLimitError
 
@@ -35,11 +35,11 @@ def sample_texts(source: Source, tokens: int, threads: int) -> list[list[int]]:
         opening = one[: next((i for i, pair in enumerate(zip(one, other, strict=False)) if len(set(pair)) > 1), 0)]
         if 0 < len(opening) < length // 2:
             prompts[3::4] = [opening] * len(prompts[3::4])
-    load = partial(samebits.load, source, generation_config=False, draft=None, device="cpu", threads=threads)
+    open_as = partial(load, source, generation_config=False, draft=None, device="cpu", threads=threads)
     try:
-        model = load(quantize="int8")
+        model = open_as(quantize="int8")
     except MemoryLimitError:
-        model = load(quantize="int4")
+        model = open_as(quantize="int4")
     with model:
         room, seeds = [length - len(prompt) for prompt in prompts], list(range(_SEED, _SEED + len(prompts)))
         replies = model.generate(prompts, max_tokens=room, temperature=1.0, seed=seeds, ignore_eos=True)

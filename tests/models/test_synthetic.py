@@ -3,7 +3,7 @@ import hashlib
 import numpy as np
 import pytest
 
-from samebits.checkpoints.synthetic import synthetic_tensors
+from samebits.models.synthetic import synthetic_tensors
 
 
 def values(name, shape, seed=0, dtype="float32"):
