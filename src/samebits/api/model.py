@@ -14,6 +14,7 @@ from samebits.api import checks, generating, prompts, scoring, weights
 from samebits.api.cursor import Cursor
 from samebits.api.lora import adapted
 from samebits.api.runtime import Runtime
+from samebits.api.updates import checked_updates
 from samebits.backends.interface import PassResult
 from samebits.checkpoints.adapters import open_adapter
 from samebits.engine.jobs import ReadJob
@@ -92,7 +93,7 @@ class Model:
     def update_weights(self, named_arrays: Any) -> None:
         """Replaces weights in place, by their checkpoint names. Earlier requests finish on the old weights."""
         runtime = self.runtime
-        tensors = weights.checked_updates(
+        tensors = checked_updates(
             named_arrays, runtime.program, {name: t.dtype for name, t in runtime.checkpoint.items()}
         )
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from samebits.checkpoints.dialects import mamba, mistral
+from samebits.checkpoints.dialects import experts, mamba, mistral
 from samebits.checkpoints.views import Transposed
 from samebits.models.config import Config
 from samebits.program import Program
@@ -43,6 +43,6 @@ def standard_tensors(tensors: Mapping[str, Tensor], program: Program) -> dict[st
     renamed = {standard_name(name): tensor for name, tensor in mistral.rearrange(tensors, program).items()}
     return {
         name: Transposed(tensor) if _GPT2_MATRIX.fullmatch(name) else tensor
-        for name, tensor in renamed.items()
+        for name, tensor in experts.unfused(renamed, program).items()
         if not _LEFT_OUT.match(name)
     }
