@@ -11,6 +11,7 @@ import pytest
 from huggingface_hub import constants, errors
 from tiny_checkpoints import save_tiny_llama, write_json
 
+from samebits.api.source import open_source
 from samebits.checkpoints import open_checkpoint
 from samebits.checkpoints.hub_download import download_some
 from samebits.errors import CheckpointError
@@ -35,7 +36,8 @@ class FakeHub:
     def model_info(self, model_id, revision, timeout):
         if "listing" in self.failures:
             raise self.failures["listing"]
-        siblings = [SimpleNamespace(rfilename=file) for file in os.listdir(self.repository)]
+        files = (path.relative_to(self.repository) for path in self.repository.rglob("*") if path.is_file())
+        siblings = [SimpleNamespace(rfilename=file.as_posix()) for file in files]
         return SimpleNamespace(sha=self.branches.get(revision, revision), siblings=siblings)
 
     def hf_hub_download(self, model_id, file, revision, cache_dir):
@@ -71,6 +73,24 @@ def test_only_the_needed_files_are_downloaded_and_only_once(hub, capsys):
 
     hub.failures["listing"] = ConnectionError()
     assert open_checkpoint(MODEL) == checkpoint == open_checkpoint(MODEL, COMMIT)
+
+
+def test_the_template_for_tools_is_downloaded_too(hub):
+    template = "additional_chat_templates/tool_use.jinja"
+    (hub.repository / template).parent.mkdir()
+    (hub.repository / template).write_text("{{ tools[0].name }}")
+    hub.failures = {template: KeyboardInterrupt()}
+    with pytest.raises(KeyboardInterrupt):
+        open_checkpoint(MODEL)
+    hub.failures = {}
+    tokenizer = open_source(MODEL).tokenizer
+    assert tokenizer.decode(tokenizer.encode_chat("Hi", [{"name": "add"}])) == "add"
+    assert tokenizer.fingerprint == open_source(hub.repository).tokenizer.fingerprint
+
+    (hub.cache / "snapshots" / COMMIT / template).unlink()  # as if another tool had left it out
+    (hub.cache / "trees").mkdir()
+    write_json(hub.cache / "trees" / f"{COMMIT}.json", {"files": {file: {} for file in [*NEEDED, template]}})
+    assert open_source(MODEL).tokenizer.fingerprint == tokenizer.fingerprint
 
 
 def test_each_revision_has_its_own_snapshot(hub):

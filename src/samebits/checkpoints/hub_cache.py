@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from collections.abc import Collection
 from pathlib import Path
 
 from samebits.checkpoints import layout
@@ -35,6 +36,7 @@ class HubCache:
         if self._known_absent(commit, layout.WEIGHTS[0]):  # transformers leaves no word on names that it does not know
             entry = next((file for file in layout.WEIGHTS if (snapshot / file).is_file()), entry)
         needed += layout.weight_files(snapshot, entry) if (snapshot / entry).is_file() else [entry]
+        needed += layout.named_templates(self._listing(commit))
         return [file for file in needed if file and not (snapshot / file).is_file()]
 
     def gguf_files(self, commit: str) -> list[str]:
@@ -64,8 +66,13 @@ class HubCache:
     def _known_absent(self, commit: str, file: str) -> bool:
         if (self._folder / ".no_exist" / commit / file).exists():
             return True
-        try:  # huggingface_hub's snapshot_download leaves a listing instead of markers
+        listing = self._listing(commit)
+        return bool(layout.first_of(layout.CONFIGS, listing)) and file not in listing
+
+    def _listing(self, commit: str) -> Collection[str]:
+        """huggingface_hub's snapshot_download leaves one instead of markers."""
+        try:
             listing = read_json_object(self._folder / "trees" / f"{commit}.json").get("files")
         except (CheckpointError, OSError):
-            return False
-        return isinstance(listing, dict) and bool(layout.first_of(layout.CONFIGS, listing)) and file not in listing
+            return ()
+        return listing if isinstance(listing, dict) else ()

@@ -84,6 +84,7 @@ def _download(cache: HubCache, revision: str) -> str:
             huggingface_hub.hf_hub_download(model_id, file, revision=commit, cache_dir=cache.root)
 
     fetch([layout.first_of(layout.CONFIGS, listed) or layout.CONFIGS[0]])
+    fetch(layout.named_templates(listed))  # now, since nothing would show later that one is missing
     cache.record_commit(revision, commit)
     for file in {file for group in layout.GROUPS for file in group} - listed:
         cache.record_absent(commit, file)

@@ -1,11 +1,13 @@
 """Which files of a model folder matter. The same rules serve folders on disk and listings of the hub."""
 
+import re
 from collections.abc import Collection, Iterable
 from pathlib import Path, PureWindowsPath
 
 from samebits.checkpoints.json_file import read_json_object
 from samebits.errors import CheckpointError
 from samebits.text import TOKENIZER_FILES
+from samebits.text.source import TEMPLATE_FOLDER
 
 GENERATION_CONFIG = "generation_config.json"
 # Of each of these groups, the first file that exists is used. The weights start in transformers' order.
@@ -24,6 +26,10 @@ _LOADABLE = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
 
 def first_of(group: Iterable[str], files: Collection[str]) -> str | None:
     return next((file for file in group if file in files), None)
+
+
+def named_templates(files: Iterable[str]) -> list[str]:
+    return sorted(file for file in files if re.fullmatch(rf"{TEMPLATE_FOLDER}/[^/\\]+\.jinja", file))
 
 
 def choose_weights(model: str, files: Collection[str]) -> str:

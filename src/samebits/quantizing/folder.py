@@ -18,18 +18,18 @@ from samebits.api.source import tokenizer_folder
 from samebits.checkpoints import Checkpoint, layout, saved
 from samebits.checkpoints.json_file import read_json_object
 from samebits.errors import CheckpointError, InputError
+from samebits.text.source import TEMPLATE_FOLDER
 
 CONFIG, _WHOLE, _INDEX = layout.CONFIGS[0], *layout.WEIGHTS[:2]
 _SHARD_BYTES = 1 << 29  # the library writes a file from memory
 _SHARD = re.compile(r"model-\d{5}-of-\d{5}\.safetensors")
 _UNFINISHED = ".unfinished-"
-_TEMPLATES = "additional_chat_templates"
-_TEXT_FILES = (*(file for group in layout.TEXT_GROUPS for file in group), _TEMPLATES)
+_TEXT_FILES = (*(file for group in layout.TEXT_GROUPS for file in group), TEMPLATE_FOLDER)
 
 
 def _model_files(folder: Path) -> list[str]:
     """Those that loading would read, the config first."""
-    known = {*(file for group in layout.GROUPS for file in group), _TEMPLATES}
+    known = {*(file for group in layout.GROUPS for file in group), TEMPLATE_FOLDER}
     found = (file for file in os.listdir(folder) if file in known or _SHARD.fullmatch(file))
     return sorted(found, key=lambda file: file != CONFIG)
 

@@ -9,6 +9,7 @@ from blake3 import blake3
 
 from samebits.errors import CheckpointError
 
+TEMPLATE_FOLDER = "additional_chat_templates"  # has those with a name, such as the one for tools
 # transformers' GPT-2 and Llama classes supply these names when the config leaves them out.
 _CONVENTIONAL_TOKENS = {
     "bos_token": ("<s>", "<|endoftext|>"),
@@ -77,7 +78,7 @@ def _read_optional_object(path: Path) -> dict[str, Any]:
         return {}
     try:
         content = json.loads(_read_text(path))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise CheckpointError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(content, dict):
         raise CheckpointError(f"{path} must hold a JSON object")
@@ -126,7 +127,7 @@ def _dummy_space(class_name: str, config: dict[str, Any]) -> str | None:
 
 
 def _template_files(folder: Path) -> dict[str, str]:
-    paths = {path.stem: path for path in (folder / "additional_chat_templates").glob("*.jinja")}
+    paths = {path.stem: path for path in (folder / TEMPLATE_FOLDER).glob("*.jinja")}
     paths.setdefault("default", folder / "chat_template.jinja")
     return {name: _read_text(path) for name, path in paths.items() if path.exists()}
 
