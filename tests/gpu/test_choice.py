@@ -10,6 +10,7 @@ from samebits import DeviceError, MemoryLimitError, system
 from samebits.backends.choice import cpu_devices
 from samebits.backends.gpu import device, self_check
 from samebits.backends.gpu.backend import GpuBackend
+from samebits.backends.gpu.buffers import activation_bytes
 from samebits.backends.gpu.self_check import prove
 from samebits.backends.gpu.tuning import Tuning
 from samebits.backends.interface import PageTable, Recurrence, Span
@@ -90,3 +91,32 @@ def test_a_model_uses_only_binaries_that_the_self_check_ran(case):
     for spans, rows in [(1, 1), (1, 5), (1, 20), (1, 400), (3, 1), (200, 1)]:
         backend.run([Span(some_ids(rows), 0, tables, 1, Recurrence())] * spans)
     assert used.variants <= checked.variants
+
+
+def test_a_large_chunk_size_is_given_room(gpu, monkeypatch):
+    monkeypatch.setattr(gpu, "available_memory", lambda: 1_500_000_000)
+    for chunk_size, expected in [(512, "cuda"), (16384, cpu_devices()[0])]:
+        with load_tiny(config={"intermediate_size": 4096, "num_hidden_layers": 1}, chunk_size=chunk_size) as model:
+            assert model.device == expected
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen3_moe", "bamba"])
+def test_activations_stay_within_their_estimate(name):
+    with load_tiny(name, device="cpu") as model:
+        plan = model.runtime.backend.plan
+    backend, tables = GpuBackend(plan, Noting(Tuning()), 2112, 8), [PageTable(range(7))] * len(plan.layout.windows)
+    for spans in (1, 2, 4, 8, 16, 32, 33):
+        backend.run([Span(some_ids(64), 0, tables, 1, Recurrence())] * spans)
+    kept = backend._context.buffers._kept
+    used = sum(memory.nbytes for (key, _), memory in kept.items() if key != "blocks")
+    assert used <= activation_bytes(plan, 2112) <= 3 * used
+
+
+def test_the_self_check_always_runs_but_is_rehearsed_once(monkeypatch, tmp_path):
+    monkeypatch.setenv("SAMEBITS_CACHE", str(tmp_path))
+    runs = []
+    monkeypatch.setattr(self_check, "checks_for", lambda *_: {("a case",): lambda: runs.append(1)})
+    monkeypatch.setattr(Noting, "rehearse", lambda _, work: work())
+    for expected in (2, 3):  # each device is another process's
+        prove(None, Noting(Tuning()), True)
+        assert len(runs) == expected

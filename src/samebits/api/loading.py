@@ -96,7 +96,8 @@ def load(
     adapter = {} if lora is None else open_adapter(lora, source.program)
     plan = Plan(source.program, choose_formats(source.program, dtypes, quantize), kv_dtype)
     ranks = Ranks(leader, plan, (pipeline_parallel or 1) > 1, asked_threads) if leader else None
-    home = ranks.choose_home(plan, device, compile) if ranks else choose_home(plan, device, compile, cache_bytes)
+    rows = Limits(chunk_size, max_batch, 0, 0).max_rows
+    home = ranks.choose_home(plan, device, compile) if ranks else choose_home(plan, device, compile, cache_bytes, rows)
     spare = memory.spare_memory(plan, dtypes, source.name, home)
     with contextlib.ExitStack() as stack:
         if draft_is_named and draft == model:
@@ -114,7 +115,7 @@ def load(
         drafting.reserve(plan, spare - int((cache_bytes or 0) / home.spread), max_batch, home)
         pages = memory.page_budget(plan, int((spare - drafting.bytes) * home.spread), cache_bytes, max_batch)
         limits, workers = Limits(chunk_size, max_batch, *pages, cache, prefix_cache), Workers(threads)
-        sizes = limits.max_rows, limits.pages, compile
+        sizes = rows, limits.pages, compile
         backend = ranks.open_backend(plan, *sizes) if ranks else open_backend(plan, home, workers, *sizes)
         speculate = drafting.open(backend, workers)
     digests = write_weights(backend, tensors | adapted(tensors, adapter, backend), threads)

@@ -52,11 +52,11 @@ def may_have_gpu() -> bool:
     return system.has_gpu_driver() and _has_gpu_extra()
 
 
-def choose_home(plan: Plan, device: str, compile: bool, cache_memory: int | None) -> Home:
+def choose_home(plan: Plan, device: str, compile: bool, cache_memory: int | None, max_rows: int = 0) -> Home:
     if device == "cuda":
         if not _has_gpu_extra():
             raise DeviceError('device "cuda" needs PyTorch and Triton: install samebits with its gpu extra')
-        if home := _proven_gpu(plan, compile, None):
+        if home := _proven_gpu(plan, compile, max_rows, None):
             return home
         raise DeviceError('device "cuda" was asked for, but PyTorch finds no GPU')
     if device == "auto" and may_have_gpu():
@@ -64,7 +64,7 @@ def choose_home(plan: Plan, device: str, compile: bool, cache_memory: int | None
             plan.layout.pages_for_text(min(plan.program.context, _USUAL_TEXT))
         )
         try:
-            if home := _proven_gpu(plan, compile, state):
+            if home := _proven_gpu(plan, compile, max_rows, state):
                 return home
         except SamebitsError as error:
             warnings.warn(f"{error}; using the CPU", stacklevel=3)
@@ -72,23 +72,23 @@ def choose_home(plan: Plan, device: str, compile: bool, cache_memory: int | None
 
 
 def home_of(backend: Backend) -> Home:
-    return _gpu_home(gpu) if (gpu := getattr(backend, "device", None)) else CPU
+    return _gpu_home(gpu, backend.plan, 0) if (gpu := getattr(backend, "device", None)) else CPU
 
 
-def _gpu_home(gpu: Any) -> Home:
-    from samebits.backends.gpu import weights
+def _gpu_home(gpu: Any, plan: Plan, max_rows: int) -> Home:
+    from samebits.backends.gpu import buffers, weights
 
-    return Home("cuda", gpu.available_memory, weights.weight_bytes, 1 << 30, gpu)
+    return Home("cuda", gpu.available_memory, weights.weight_bytes, buffers.working_bytes(plan, max_rows), gpu)
 
 
-def _proven_gpu(plan: Plan, compile: bool, state_bytes: int | None) -> Home | None:
+def _proven_gpu(plan: Plan, compile: bool, max_rows: int, state_bytes: int | None) -> Home | None:
     """Given `state_bytes`, only if there is room for them beside the model."""
     try:
         from samebits.backends.gpu import device, self_check
 
         if not (gpu := device.current_device()):
             return None
-        home = _gpu_home(gpu)
+        home = _gpu_home(gpu, plan, max_rows)
         if (
             state_bytes is not None
             and home.weight_bytes(plan) + home.working_bytes + state_bytes > gpu.available_memory()

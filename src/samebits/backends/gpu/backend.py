@@ -143,11 +143,8 @@ class GpuBackend:
             return target.cpu().numpy()
 
     def low_rank(self, tall: np.ndarray, wide: np.ndarray) -> np.ndarray:
-        device, missing, (rows, columns) = (
-            self.device,
-            -len(wide) % helpers.LOW_RANK_STEP.value,
-            (len(tall), wide.shape[1]),
-        )
+        device, rows, columns = self.device, len(tall), wide.shape[1]
+        missing = -len(wide) % helpers.LOW_RANK_STEP.value
         # The padding's products are -0, and adding that changes nothing.
         tall, wide = np.pad(tall, [(0, 0), (0, missing)], constant_values=-0.0), np.pad(wide, [(0, missing), (0, 0)])
         with device.turn():

@@ -6,9 +6,31 @@ import torch
 from triton import cdiv
 
 from samebits.backends.gpu.device import Device
-from samebits.backends.gpu.formats import PANEL
+from samebits.backends.gpu.formats import PANEL, UNIT
 from samebits.backends.interface import Plan
 from samebits.program import ops
+
+_LEAST_WORKING_BYTES = 1 << 30
+_FIXED_BYTES = 1 << 29  # logits, blocks of attention, graphs, and the pieces in which weights are loaded
+
+
+def working_bytes(plan: Plan, max_rows: int) -> int:
+    """What a model needs beside its weights and its state."""
+    return max(_LEAST_WORKING_BYTES, _FIXED_BYTES + activation_bytes(plan, max_rows))
+
+
+def activation_bytes(plan: Plan, max_rows: int) -> int:
+    """At most, of what grows with the rows of a pass. Each power of two of rows has scratch of its own."""
+    program = plan.program
+    logits = {op.source for op in program.ops if isinstance(op, ops.LogSumExp)}
+    named = sum(width + PANEL for name, width in program.widths.items() if name not in logits)
+    inputs, experts = max((program.shapes[name][1] for name in program.matrices), default=0), 0
+    for op in program.ops:
+        if isinstance(op, ops.Experts):
+            outer, inner = program.shapes[op.downs[0]]
+            inputs = max(inputs, op.chosen * max(outer, inner))
+            experts = max(experts, op.chosen * (2 * inner + outer + 3 * PANEL))
+    return 4 * (max_rows * (named + 4 * (inputs + UNIT) + 3 * experts) + min(max_rows, plan.max_wanted) * named)
 
 
 class Buffer(NamedTuple):

@@ -1,7 +1,7 @@
 """Puts weights into the units that `kernels/units.py` describes."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -22,9 +22,6 @@ class Format(NamedTuple):
 
     def words(self, shape: tuple[int, ...]) -> int:
         return -(-shape[0] // PANEL) * -(-shape[1] // UNIT) * self.UNIT_WORDS
-
-    def constants(self) -> dict[str, Any]:
-        return self._asdict()
 
 
 def _pair_words(type_name: str) -> int:

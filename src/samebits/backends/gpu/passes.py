@@ -10,6 +10,7 @@ from triton import cdiv, next_power_of_2
 from samebits.backends.gpu.pools import Pools
 from samebits.backends.gpu.tuning import Tuning
 from samebits.backends.interface import Plan, Span
+from samebits.backends.runs import runs_of
 from samebits.numerics.order import PAGE
 from samebits.program import ops
 
@@ -29,12 +30,8 @@ class Shape(NamedTuple):
 
 class Passes:
     def __init__(self, plan: Plan, pools: Pools, tuning: Tuning, max_rows: int) -> None:
-        self._pools, self._tuning, self._max_rows, self._max_wanted = (
-            pools,
-            tuning,
-            max_rows,
-            min(max_rows, plan.max_wanted),
-        )
+        self._pools, self._tuning = pools, tuning
+        self._max_rows, self._max_wanted = max_rows, min(max_rows, plan.max_wanted)
         program = plan.program
         self._heads = self._group = self._block_floats = 1
         for op in program.ops:
@@ -111,10 +108,9 @@ class Passes:
             first = max(0, position + 1 - window) // PAGE if window else 0
             table, depth = base + len(words["lists"]) - first, max(depth, cdiv(stop, PAGE) - first)
             words["lists"] += self._pools.pages[kind].addresses(list(span.tables[kind].pages[first : cdiv(stop, PAGE)]))
-            while position < stop:
-                length = min(stop - position, most_rows, PAGE - position % PAGE)
-                runs += (row, length, position, table)
-                row, position = row + length, position + length
+            for run in runs_of(row, position, len(span.tokens), most_rows):
+                runs += (*run, table)
+            row += len(span.tokens)
         words[f"sizes {kind}"] = [len(runs) // 4, depth]
         return words[f"sizes {kind}"]
 

@@ -1,15 +1,23 @@
 """Runs, on the user's GPU, every binary that a model can use."""
 
+import contextlib
+import hashlib
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
+import triton
+
+from samebits import system
 from samebits.backends import probe
 from samebits.backends.gpu.backend import GpuBackend, Rooms
 from samebits.backends.gpu.device import Device
 from samebits.backends.interface import Plan
 from samebits.backends.self_check import cases_for, first_fault
 from samebits.errors import DeviceError
+from samebits.version import VERSION
 
 
 def checks_for(plan: Plan, device: Device, compile: bool) -> dict[tuple, Callable[[], str | None]]:
@@ -27,9 +35,19 @@ def checks_for(plan: Plan, device: Device, compile: bool) -> dict[tuple, Callabl
 
 
 def prove(plan: Plan, device: Device, compile: bool) -> None:
+    """A rehearsal compiles on every core. It is of no use once Triton has the binaries, and it proves nothing."""
     checks = {key: check for key, check in checks_for(plan, device, compile).items() if key not in device.proven}
-    device.rehearse(lambda: [check() for check in checks.values()])
+    if unseen := [check for key, check in checks.items() if not os.path.exists(_marker(device, key))]:
+        device.rehearse(lambda: [check() for check in unseen])
     for key, check in checks.items():
         if fault := check():
             raise DeviceError(f"the {device.name} kernel for {fault} failed its self-check")
         device.proven.add(key)
+        with contextlib.suppress(OSError):
+            (marker := _marker(device, key)).parent.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+
+
+def _marker(device: Device, key: tuple) -> Path:
+    name = hashlib.sha256(repr((VERSION, triton.__version__, device.name, key)).encode()).hexdigest()[:16]
+    return system.cache_folder() / "rehearsed" / name

@@ -81,7 +81,7 @@ class Weights:
         self, name: str, count: torch.Tensor, ids: torch.Tensor, rows: int, target: tuple[torch.Tensor, int]
     ) -> Launch:
         width, chunk = self._plan.program.shapes[name][1], self._device.tuning.chunk
-        constants = format_named(self._plan.formats[name]).constants() | {"CHUNK": chunk}
+        constants = format_named(self._plan.formats[name])._asdict() | {"CHUNK": chunk}
         grid = rows, cdiv(width, chunk)
         return launch(
             matrices.embed, grid, count=count, ids=ids, weights=self[name], target=target, width=width, **constants

@@ -12,7 +12,7 @@ from samebits.backends.gpu.lowering.launch_list import PROGRAMS_PER_PROCESSOR, I
 from samebits.backends.gpu.lowering.rows import map_buffer
 from samebits.backends.gpu.tuning import Tile
 from samebits.numerics.order import BLOCK
-from samebits.program import ops
+from samebits.program import flow, ops
 
 
 def linear(out: LaunchList, source: str, matrices: tuple[str, ...], target: str) -> None:
@@ -32,8 +32,7 @@ def linear(out: LaunchList, source: str, matrices: tuple[str, ...], target: str)
 def _is_overwritten(out: LaunchList, name: str) -> bool:
     """Whether, after the next op, a product writes this buffer before anything else mentions it."""
     for op in reversed(out.ahead[:-1]):
-        fields = [each for value in vars(op).values() for each in (value if isinstance(value, tuple) else (value,))]
-        if name in fields:
+        if name in flow.reads(op) + flow.writes(op):
             return isinstance(op, ops.Linear | ops.Experts) and op.source != name
     return True
 
@@ -71,7 +70,7 @@ def _product(
             row_tiles=row_tiles,
             experts=routing,
             ahead=ahead if tile.columns == PANEL and not routing[1] else 0,
-            **layout.constants(),
+            **layout._asdict(),
             ROWS=tile.rows,
             COLUMNS=tile.columns,
             SPLITS=tile.splits,
