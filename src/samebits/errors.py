@@ -27,5 +27,10 @@ class DeviceError(SamebitsError):
     """The GPU is missing, or cannot be trusted to give the right bits."""
 
 
+def one_line(error: BaseException) -> str:
+    """Another library's message, fit to be part of one of ours."""
+    return " ".join(str(error).split()) or type(error).__name__
+
+
 def describe_size(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 999.5e6 else f"{size / 1e6:,.3g} MB"

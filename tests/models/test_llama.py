@@ -143,6 +143,11 @@ def test_tensors_that_do_not_fit_are_named(changes, message):
         check_tensors(program, synthetic_tensors(shapes))
 
 
+def test_a_null_size_is_not_called_missing():
+    with pytest.raises(CheckpointError, match="hidden_size is null"):
+        build(hidden_size=None)
+
+
 def test_harmless_leftovers_are_accepted():
     program = build(tie_word_embeddings=True)
     leftovers = {HEAD: (300, 102), "model.layers.0.self_attn.rotary_emb.inv_freq": (9,)}

@@ -12,13 +12,12 @@ import numpy as np
 from samebits.errors import CheckpointError
 from samebits.models.blocks import MOST_MLP_WIDTH
 from samebits.models.config import Config
-from samebits.numerics.formats import GROUPED_FORMATS, GroupedFormat
+from samebits.numerics.formats import FACTOR_BITS, GROUPED_FORMATS, GroupedFormat
 from samebits.numerics.order import BLOCK, GROUP
 from samebits.tensors import FLOAT_TYPES, CodedTensor, Groups, Tensor, in_pieces
 
 CONFIG_KEY, METHOD, VERSION = "quantization_config", "samebits", 1
 GROUP_SIZES = (32, 64, 128, 256)
-_FACTOR_BITS = 6  # in a format with offsets
 
 
 def is_saved(config: Mapping[str, Any]) -> bool:
@@ -35,7 +34,7 @@ def stored_parts(form: GroupedFormat, width: int, group_size: int) -> dict[str, 
     if form.has_multipliers:
         parts["factors"] = 2 * groups, np.dtype(np.int8)
     elif form.by_block:
-        parts["factors"] = -(-2 * shared // 8) * _FACTOR_BITS, byte
+        parts["factors"] = -(-2 * shared // 8) * FACTOR_BITS, byte
     return parts
 
 
@@ -48,7 +47,7 @@ def stored_arrays(groups: Groups, group_size: int) -> dict[str, np.ndarray]:
     if form.has_multipliers and groups.factors is not None:
         parts["factors"] = groups.factors.reshape(rows, -1)
     elif groups.factors is not None:
-        parts["factors"] = _packed(groups.factors[:, ::repeats].reshape(rows, -1).view(np.uint8), _FACTOR_BITS)
+        parts["factors"] = _packed(groups.factors[:, ::repeats].reshape(rows, -1).view(np.uint8), FACTOR_BITS)
     return {part: np.ascontiguousarray(array) for part, array in parts.items()}
 
 
@@ -64,7 +63,7 @@ def _unpack(format_name: str, group_size: int, packed: np.ndarray, *others: np.n
         return Groups(format_name, codes, *map(of_each_group, floats))
     if form.has_multipliers:
         return Groups(format_name, codes, floats[0], None, others[-1].reshape(rows, -1, 2))
-    factors = of_each_group(_unpacked(others[-1], _FACTOR_BITS).view(np.int8).reshape(rows, -1, 2))
+    factors = of_each_group(_unpacked(others[-1], FACTOR_BITS).view(np.int8).reshape(rows, -1, 2))
     return Groups(format_name, codes, floats[0], floats[1], factors)
 
 

@@ -60,7 +60,7 @@ class Config:
 
     def only(self, known: Collection[str]) -> None:
         """For sections in which every key changes the model."""
-        for key in self._values.keys() - set(known):
+        for key in sorted(self._values.keys() - set(known)):
             self.reject(key, "is not supported")
 
     def refuse_if_set(self, *keys: str) -> None:
@@ -80,7 +80,13 @@ class Config:
             shown = f"{shown[:77]}..."
         raise CheckpointError(f"{self._file}: {self._prefix}{key} = {shown} {reason}")
 
+    def require(self, *keys: str) -> None:
+        for key in keys:
+            if key not in self._values:
+                fault = "is null, but it needs a value" if key in self._given else "is missing"
+                raise CheckpointError(f"{self._file}: {self._prefix}{key} {fault}")
+
     def _value(self, key: str, default: object) -> Any:
-        if key not in self._values and default is None:
-            raise CheckpointError(f"{self._file}: {self._prefix}{key} is missing")
+        if default is None:
+            self.require(key)
         return self._values.get(key, default)

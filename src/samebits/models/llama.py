@@ -21,11 +21,18 @@ DEFAULTS = {
 
 
 def decoder(
-    config: Config, stack: Stack, attention: Attention, windows: list[int], mlps: list[Block], mlp_name: str = "mlp"
+    config: Config,
+    stack: Stack,
+    attention: Attention,
+    windows: list[int] | None,
+    mlps: list[Block],
+    mlp_name: str = "mlp",
 ) -> Program:
+    """`windows` is None in a family that has none."""
     config.choice("hidden_act", SILU, "silu")
     epsilon = read_epsilon(config)
     rotation, context = read_rope(config, attention.head_size)
+    windows = windows or refuse_windows(config, stack.layers, context)
 
     b, x = stack.begin(context)
     for index, (window, mlp) in enumerate(zip(windows, mlps, strict=True)):
@@ -43,6 +50,5 @@ def llama(config: Config, tensor_names: Collection[str]) -> Program:
     config = config.with_defaults(**DEFAULTS)
     stack = Stack.read(config, tensor_names)
     attention = Attention.read(config, stack.width, config.flag("attention_bias", False))
-    windows = refuse_windows(config, stack.layers, read_rope(config, attention.head_size)[1])
     mlp = GatedMlp.read(config, stack.width, config.flag("mlp_bias", False))
-    return decoder(config, stack, attention, windows, [mlp] * stack.layers)
+    return decoder(config, stack, attention, None, [mlp] * stack.layers)

@@ -6,6 +6,8 @@ of a group shares a multiplier.
 
 from dataclasses import dataclass
 
+FACTOR_BITS = 6  # in a format with offsets
+
 
 @dataclass(frozen=True)
 class GroupedFormat:

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from samebits.numerics.formats import GROUPED_FORMATS, GroupedFormat
+from samebits.numerics.formats import FACTOR_BITS, GROUPED_FORMATS, GroupedFormat
 from samebits.numerics.order import GROUP, GROUPS_PER_BLOCK
 from samebits.tensors import Groups, in_pieces
 
-FACTOR_BITS = 6  # in a format with offsets
 _STRETCHES = (-0.6, -0.3, 0.0, 0.3, 0.6, 1.0)  # how many codes beyond the range a group's extremes may lie
 _LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
 _TINY = np.float32(1e-30)

@@ -13,26 +13,10 @@ from samebits.backends.cpu.workers import Workers
 from samebits.backends.interface import PageTable, Plan, Span
 from samebits.backends.layout import pages_for
 from samebits.native.isa import available_isas
-from samebits.program import Program, ops
+from samebits.program import Program, flow, ops
 from samebits.tensors import Tensor
 
-_IN_PLACE = ops.Add | ops.AddBias | ops.Scale | ops.Rope
 _PAGES_PER_SLIDING_PAGE = 8  # see StateLayout.pools
-
-
-def _names(op: ops.Op, *, targets: bool) -> set[str]:
-    """Of the buffers that an op writes, or else of all the other buffers and weights that it names."""
-    values = (value for field, value in vars(op).items() if field.startswith("target") == targets)
-    return {name for value in values for name in (value if isinstance(value, tuple) else [value]) if type(name) is str}
-
-
-def _needed(later: Sequence[ops.Op]) -> set[str]:
-    """What these ops read before they write it."""
-    needed: set[str] = set()
-    for op in reversed(later):
-        written = _names(op, targets=True)
-        needed = (needed | written if isinstance(op, _IN_PLACE) else needed - written) | _names(op, targets=False)
-    return needed
 
 
 class Stream:
@@ -46,7 +30,7 @@ class Stream:
 
     def advance(self, stop: int, weights: Mapping[str, Tensor]) -> None:
         segment, widths, longest = self.ops[self.position : stop], self._program.widths, max(map(len, self._texts))
-        used = {name for op in segment for name in _names(op, targets=False)}
+        used = {name for op in segment for name in flow.weights(op)}
         shapes = {name: shape for name, shape in self._program.shapes.items() if name in used}
         program, tensors = fit_to_codes(
             replace(self._program, ops=tuple(segment), shapes=shapes), {name: weights[name] for name in shapes}
@@ -57,9 +41,9 @@ class Stream:
         for name, tensor in tensors.items():
             backend.write_weight(name, tensor)
 
-        given = {name: self.buffers[name] for name in _needed(segment) & self.buffers.keys()}
-        kept, starts = _needed(self.ops[stop:]), [0, *accumulate(map(len, self._texts))]
-        made = {name for op in segment for name in _names(op, targets=True)} & kept
+        given = {name: self.buffers[name] for name in self.buffers.keys() & flow.needed_by(segment)}
+        kept, starts = set(flow.needed_by(self.ops[stop:])), [0, *accumulate(map(len, self._texts))]
+        made = {name for op in segment for name in flow.writes(op)} & kept
         fresh = {name: np.empty((starts[-1], widths[name]), np.float32) for name in made - self.buffers.keys()}
         self.buffers = {name: rows for name, rows in self.buffers.items() if name in kept} | fresh
         tables = [PageTable(range(pages))] * len(plan.layout.windows)

@@ -8,13 +8,9 @@ from typing import Any
 
 from blake3 import blake3
 
-from samebits.errors import CheckpointError, InputError
+from samebits.errors import CheckpointError, InputError, one_line
 from samebits.text.scheme import Encoded
 from samebits.text.spelling import Detokenizer, Spelling
-
-
-def _first_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:300] or type(error).__name__
 
 
 class MistralScheme:
@@ -27,7 +23,7 @@ class MistralScheme:
         try:
             self._whole = MistralTokenizer.from_file(file)
         except Exception as error:  # the libraries raise nothing narrower
-            raise CheckpointError(f"cannot read {file} ({_first_line(error)}); a tokenizer.json would do") from error
+            raise CheckpointError(f"cannot read {file} ({one_line(error):.300}); a tokenizer.json would do") from error
         self._raw: Any = self._whole.instruct_tokenizer.tokenizer
         self._pieces: Any = None  # the SentencePiece model, if that is the kind
         if file.suffix != ".json":
@@ -64,7 +60,7 @@ class MistralScheme:
             request = ChatCompletionRequest.from_openai(inputs["messages"], inputs["tools"])
             return list(self._whole.encode_chat_completion(request).tokens)
         except Exception as error:  # its own classes, pydantic's, and assertions
-            raise InputError(f"mistral-common refuses this conversation: {_first_line(error)}") from None
+            raise InputError(f"mistral-common refuses this conversation: {one_line(error):.300}") from None
 
     def vocabulary(self) -> dict[int, str]:
         return dict(enumerate(self._raw.vocab()))

@@ -12,7 +12,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
 from jinja2.utils import Namespace
 
-from samebits.errors import CheckpointError, InputError
+from samebits.errors import CheckpointError, InputError, one_line
 from samebits.text.dates import format_date
 
 
@@ -54,11 +54,11 @@ def render(template: str, variables: dict[str, Any], moment: datetime.datetime, 
     try:
         return compiled.render({"strftime_now": partial(format_date, moment)} | variables)
     except SecurityError as error:
-        raise CheckpointError(f"the chat template tries something unsafe: {_one_line(error)}") from None
+        raise CheckpointError(f"the chat template tries something unsafe: {one_line(error)}") from None
     except _Refusal as error:
-        raise InputError(f"the chat template refuses these messages: {unmask(_one_line(error))}") from None
+        raise InputError(f"the chat template refuses these messages: {unmask(one_line(error))}") from None
     except Exception as error:  # a template can raise anything on messages of a shape that it does not expect
-        raise InputError(f"the chat template cannot render these messages: {unmask(_one_line(error))}") from None
+        raise InputError(f"the chat template cannot render these messages: {unmask(one_line(error))}") from None
 
 
 @lru_cache(maxsize=16)
@@ -73,7 +73,7 @@ def _compile(template: str) -> jinja2.Template:
     try:
         return environment.from_string(template)
     except (jinja2.TemplateSyntaxError, SyntaxError) as error:
-        raise CheckpointError(f"the chat template is not valid Jinja: {_one_line(error)}") from None
+        raise CheckpointError(f"the chat template is not valid Jinja: {one_line(error)}") from None
 
 
 def _refuse(message: str) -> NoReturn:
@@ -90,7 +90,3 @@ def _to_json(
 ) -> str:
     """Jinja's own filter escapes HTML and sorts keys."""
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
-
-
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())

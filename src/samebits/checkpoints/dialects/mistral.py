@@ -44,6 +44,7 @@ _BY_OUTPUT = re.compile(r"(layers\.\d+\.attention\.w)(q|k|qkv)(\.(?:weight|bias|
 
 def config(params: Config, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
     params.only((*_KEYS, *_OTHER_KEYS))
+    params.require("dim", "n_layers", "n_heads", "norm_eps")
     params = params.with_defaults(sliding_window=params.unchecked("_sliding_window"))
     params.choice("model_type", ["transformer"], "transformer")
     if params.flag("use_scaled_rope", False):
