@@ -52,6 +52,16 @@ def test_peft(tmp_path, family, options):
     assert_logits(base, expected, lora=tmp_path / "adapter")
 
 
+def test_an_adapter_without_pefts_prefix_keeps_its_own_scale(tmp_path, base):
+    expected = logits_of(train(base, adapter := tmp_path / "adapter", lora_alpha=20))
+    stored = {name.removeprefix("base_model.model."): x for name, x in load_file(adapter / FILE).items()}
+    save_file(stored, adapter / FILE)
+    assert_logits(base, expected, lora=adapter)
+    (adapter / "adapter_config.json").unlink()
+    with pytest.raises(samebits.CheckpointError, match="adapter_config.json is missing"):
+        load_plain(base, lora=adapter)
+
+
 @pytest.mark.parametrize("scaling", [None, 3.0])
 def test_mistrals_layout(tmp_path, base, scaling):
     expected = logits_of(train(base, tmp_path / "peft", lora_alpha=5 * (scaling or 2)))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from samebits.checkpoints import hub, layout
-from samebits.checkpoints.dialects import standard_tensors
+from samebits.checkpoints.dialects import mistral, standard_tensors
 from samebits.checkpoints.json_file import read_json_object
 from samebits.checkpoints.weights import read_file
 from samebits.errors import CheckpointError
@@ -42,7 +42,7 @@ def open_adapter(name: Any, program: Program) -> Adapter:
     try:
         file = _find(name)
         stored = read_file(file)
-        is_peft = any(key.startswith(_PEFT_PREFIX) for key in stored)
+        is_peft = any(".lora_" in key and mistral.rename(key) == key for key in stored)  # its prefix is optional
         scale = _peft_scale(file.with_name(_PEFT_CONFIG)) if is_peft else _mistral_scale(file.with_name("params.json"))
     except OSError as error:
         raise CheckpointError(f"cannot read {error.filename or name}: {error.strerror or error}") from error
