@@ -19,7 +19,7 @@ from samebits.native.library import load_library
 from samebits.numerics.order import GROUP
 from samebits.tensors import CodedTensor, Tensor, read_whole
 
-_READ_BYTES = 1 << 19  # a piece is read, hashed and packed while it stays in cache
+_READ_BYTES = 1 << 20  # a piece is read, hashed and packed while it stays in cache
 _SLACK = 4 * PANEL  # a tile of channels may read past the last table
 _COPY_GROUPS = 2048  # a few milliseconds of work
 _Writer = Callable[[int, int, int], None]  # puts the rows from the first to the second at an address
