@@ -126,6 +126,7 @@ class CodedTensor:
     width: int
     parts: tuple[Tensor, ...]  # as stored, each with a row for each output; the first holds the codes
     unpack: Callable[..., Groups]  # given the same rows of each part
+    in_blocks: bool = False  # the one part is GGUF's blocks, which a backend may read without `unpack`
 
     @classmethod
     def holding(cls, groups: Groups, width: int) -> "CodedTensor":

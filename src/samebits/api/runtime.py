@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import samebits
 from samebits.api import checks
 from samebits.api.origin import RESULT_FORMAT, Recipe, short_hash
 from samebits.backends.interface import Backend
@@ -20,6 +19,7 @@ from samebits.program import Program, ops
 from samebits.sampling.settings import Settings
 from samebits.tensors import Tensor
 from samebits.text import Tokenizer
+from samebits.version import VERSION
 
 # Text this many times longer than the context is refused without tokenising it.
 _MOST_CHARACTERS_PER_TOKEN = 256
@@ -77,7 +77,7 @@ class Runtime:
                 **vars(self.recipe),
                 "fingerprint": self.fingerprint(),
                 "parts": {name: short_hash(part) for name, part in parts.items()},
-                "versions": {"samebits": samebits.__version__, "numerics": NUMERICS_VERSION},
+                "versions": {"samebits": VERSION, "numerics": NUMERICS_VERSION},
             }
             self._origin = inputs, described
         return self._origin[1]

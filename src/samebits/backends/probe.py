@@ -14,7 +14,7 @@ import numpy as np
 
 from samebits.backends.interface import KV_DTYPES, Backend, PageTable, Plan, Recurrence, Span
 from samebits.backends.reference import ReferenceBackend
-from samebits.checkpoints.synthetic import synthetic_coded_tensors, synthetic_tensors
+from samebits.models.synthetic import synthetic_coded_tensors, synthetic_tensors
 from samebits.native.float_mode import standard_floats
 from samebits.numerics.formats import GROUPED_FORMATS
 from samebits.numerics.quantize import QUANTIZERS

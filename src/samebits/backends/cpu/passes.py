@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from samebits.backends.cpu.records import PassRecord
 from samebits.backends.interface import Span
-from samebits.numerics.order import PAGE
+from samebits.backends.runs import runs_of
 
 
 def describe_pass(spans: Sequence[Span], run_rows: int) -> tuple[PassRecord, array.array]:
@@ -23,11 +23,8 @@ def describe_pass(spans: Sequence[Span], run_rows: int) -> tuple[PassRecord, arr
         for i, token in enumerate(tokens):
             rows += (token, position + i, -1 if i < unwanted else wanted + i - unwanted, records[i])
         span_records += (row, count, position, *place)
-        done = 0
-        while done < count:
-            length = min(count - done, run_rows, PAGE - (position + done) % PAGE)
-            runs += (row + done, length, position + done, *place)
-            done += length
+        for run in runs_of(row, position, count, run_rows):
+            runs += run + place
         for table in tables:
             pages.append(table.copy_from)
             pages += table.pages

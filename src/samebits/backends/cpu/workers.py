@@ -17,8 +17,6 @@ class Workers:
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        library = load_library(define_interpreter, available_isas()[0])
-        self._run_stages, self._serve = library.function("run_stages", 5), library.function("serve", 3)
         self._scratch = system.allocate(threads * SCRATCH_BYTES)
         self._scratch_address = self._scratch.ctypes.data
         self._helpers: list[tuple[threading.Thread, threading.Event]] = []
@@ -40,6 +38,9 @@ class Workers:
             thread.join()
 
     def _start(self) -> None:
+        """Not before the first pass, which never comes for a model on a GPU."""
+        library = load_library(define_interpreter, available_isas()[0])
+        self._run_stages, self._serve = library.function("run_stages", 5), library.function("serve", 3)
         self._process = os.getpid()
         self._shared = system.allocate(SLOTS + self.threads * SPACING)
         self._shared_address = self._shared.ctypes.data
