@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 from engines import Job, Outcome, Reply, Request
-from worker import Contender, Worker
+from worker import Contender, Worker, peak_memory_bytes
 
 # case: (prompt tokens, new tokens)
 CASES = {
@@ -32,6 +32,7 @@ TOKEN_RANGE = range(1000, 30000)
 class Result:
     contender: Contender
     wave: int
+    load_seconds: float
     replies: dict[str, list[Any]] = field(default_factory=dict)
     peak_memory_bytes: int = 0
 
@@ -78,14 +79,17 @@ def measure(
     while waiting:
         wave += 1
         with ExitStack() as stack:
-            loaded = {w: Result(w.contender, wave) for w in load_wave(waiting, threads, weight_bytes, warm_up, stack)}
+            loaded = {
+                w: Result(w.contender, wave, w.load_seconds)
+                for w in load_wave(waiting, threads, weight_bytes, warm_up, stack)
+            }
             for case, case_requests in requests.items():
                 print(f"  {case}", file=sys.stderr)
                 for request in case_requests:
                     for worker, result in loaded.items():
                         result.replies.setdefault(case, []).append(take_turn(worker, request))
             for worker, result in loaded.items():
-                result.peak_memory_bytes = worker.peak_memory_bytes()
+                result.peak_memory_bytes = peak_memory_bytes(worker.model_process.pid)
         results += loaded.values()
     return results
 

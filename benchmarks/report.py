@@ -35,7 +35,10 @@ def wave_note(results: list[Result]) -> Iterator[str]:
 
 def plain_report(results: list[Result]) -> Iterator[str]:
     cases = list(results[0].replies)
-    rows = [[str(r.contender), *(f"{median_speed(r, case):.1f}" for case in cases), gigabytes(r)] for r in results]
+    rows = [
+        [str(r.contender), *(f"{median_speed(r, case):.1f}" for case in cases), f"{r.load_seconds:.2f}", gigabytes(r)]
+        for r in results
+    ]
     ours = next((result for result in results if result.contender.engine == "samebits"), None)
     peers = [result for result in results if result is not ours]
     if ours and peers:
@@ -44,8 +47,8 @@ def plain_report(results: list[Result]) -> Iterator[str]:
         }
         for name, group in {**rivals, "fastest peer": peers}.items():
             ratios = (median_speed(ours, case) / max(median_speed(r, case) for r in group) for case in cases)
-            rows.append([f"**samebits / {name}**", *(f"{ratio:.2f}x" for ratio in ratios), ""])
-    yield table(["median tokens/s", *cases, "peak GB"], rows)
+            rows.append([f"**samebits / {name}**", *(f"{ratio:.2f}x" for ratio in ratios), "", ""])
+    yield table(["median tokens/s", *cases, "load, s", "peak GB"], rows)
     yield from wave_note(results)
 
 

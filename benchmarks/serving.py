@@ -8,17 +8,13 @@ import argparse
 import http.client
 import json
 import random
-import re
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from itertools import cycle
-from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -27,27 +23,13 @@ from checkpoints import model_id
 from compare import add_timing_arguments, positive
 from contenders import Lineup, add_peer_arguments
 from engines import llama_cpp
+from our_server import Ours, post
 from report import table
 from workloads import PROMPTS
 
 ALONE_REQUESTS = 3  # in a round, when there is one client
 KEPT_FOR_MANY = 2  # beyond 8 clients a round is slow, so only this many of the best settings so far are tried
 MEMORY_STEPS = 8
-
-
-class Ours:
-    def __init__(self, model: str, precision: str, threads: int) -> None:
-        command = [sys.executable, "-m", "samebits", "serve", "-m", model, "--port", "0", "--threads", str(threads)]
-        command += [] if precision == "16-bit" else ["--quantize", precision]
-        with tempfile.NamedTemporaryFile() as log:
-            self.server = subprocess.Popen(command, stderr=log)
-            while not (ready := re.search(r":(\d+)/v1", Path(log.name).read_text())):
-                if self.server.poll() is not None:
-                    raise SystemExit(Path(log.name).read_text())
-                time.sleep(0.1)
-        self.port = int(ready[1])
-
-    close = llama_cpp.Engine.close
 
 
 @dataclass
@@ -71,7 +53,7 @@ class Runner:
         """The seconds to the first text, and the tokens in the reply."""
         streamed = {"stream": True, "stream_options": {"include_usage": True}}
         started, wait, last = time.perf_counter(), None, b""
-        with closing(post(self.port, prompt, self.sampling | streamed | options)) as response:
+        with closing(chat(self.port, prompt, self.sampling | streamed | options)) as response:
             for line in response:  # only the lines that matter are parsed, since the client shares the cores
                 if line.startswith(b"data: {"):
                     last = line
@@ -80,16 +62,8 @@ class Runner:
         return wait or time.perf_counter() - started, json.loads(last[6:])["usage"]["completion_tokens"]
 
 
-def post(port: int, prompt: str, options: dict) -> http.client.HTTPResponse:
-    connection = http.client.HTTPConnection(llama_cpp.HOST, port)
-    body = json.dumps({"messages": [{"role": "user", "content": prompt}], **options})
-    connection.request(
-        "POST", "/v1/chat/completions", body, {"Content-Type": "application/json", "Connection": "close"}
-    )
-    response = connection.getresponse()
-    if response.status != 200:
-        raise SystemExit(f"port {port} answered {response.status}: {response.read()!r}")
-    return response
+def chat(port: int, prompt: str, options: dict) -> http.client.HTTPResponse:
+    return post(port, "chat/completions", {"messages": [{"role": "user", "content": prompt}], **options})
 
 
 def peer_settings(lineup: Lineup) -> dict[str, dict]:
@@ -160,7 +134,7 @@ def memory_table(ours: Ours, count: int) -> str:
         schema = {"type": "json_schema", "json_schema": {"schema": {"enum": [index, "none"]}}}
         kinds = [{}, {"stream": True}, {"logprobs": True, "top_logprobs": 5}, {"response_format": schema}]
         options = [*kinds, {"stream": True, "max_tokens": 500}][index % 5]
-        with closing(post(ours.port, f"Spell {index}", {"max_tokens": 3} | options)) as response:
+        with closing(chat(ours.port, f"Spell {index}", {"max_tokens": 3} | options)) as response:
             response.read(1 if "max_tokens" in options else None)
 
     ends, sizes = np.linspace(0, count, MEMORY_STEPS + 1, dtype=int).tolist(), []

@@ -31,10 +31,11 @@ class Contender:
 
 def serve(contender: Contender, threads: int, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us by closing the pipe
+    start = time.perf_counter()
     module = importlib.import_module(f"engines.{contender.engine.replace('.', '_')}")
     engine: Adapter = module.Engine(threads, **contender.settings)
     with closing(engine), suppress(EOFError, ConnectionError):
-        pipe.send(engine.pid)
+        pipe.send((engine.pid, time.perf_counter() - start))
         while True:
             pipe.send(answer(engine, pipe.recv()))
 
@@ -47,6 +48,11 @@ def answer(engine: Adapter, request: Request | Job) -> Reply | Outcome | None:
     return None if tokens is None else Outcome(tokens, time.perf_counter() - start)
 
 
+def peak_memory_bytes(pid: int) -> int:
+    """Zero for a process that has just ended."""
+    return sum(map(int, re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text()))) * 1024
+
+
 class Worker:
     def __init__(self, contender: Contender, threads: int) -> None:
         self.contender = contender
@@ -55,7 +61,8 @@ class Worker:
         self.process = context.Process(target=serve, args=(contender, threads, far_end))
         self.process.start()
         far_end.close()
-        self.model_process = psutil.Process(self.receive())
+        pid, self.load_seconds = self.receive()  # with the import
+        self.model_process = psutil.Process(pid)
 
     def receive(self) -> Any:
         try:
@@ -78,10 +85,6 @@ class Worker:
 
     def memory_bytes(self) -> int:
         return self.model_process.memory_full_info().pss
-
-    def peak_memory_bytes(self) -> int:
-        status = Path(f"/proc/{self.model_process.pid}/status").read_text()
-        return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024
 
     def close(self) -> None:
         self.pipe.close()

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator
-from itertools import accumulate, cycle, islice, pairwise, product
+from itertools import cycle, islice, product
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -41,12 +41,12 @@ SET_UP = "before "  # starts the name of a job that is run but not reported
 class Workloads:
     """Each round gets new text, so no cache helps where a user's would not."""
 
-    def __init__(self, checkpoint: Path, short_texts: int) -> None:
+    def __init__(self, checkpoint: Path, short_texts: int = 0) -> None:
         from transformers import AutoTokenizer  # here, because every worker imports this module
 
-        self._tokenizer, self._short_texts = AutoTokenizer.from_pretrained(checkpoint), short_texts
+        self.tokenizer, self._short_texts = AutoTokenizer.from_pretrained(checkpoint), short_texts
         manual = " ".join(" ".join(dict.fromkeys(topics.values())).split())
-        self._manual = cycle(self._tokenizer.encode(manual, verbose=False))
+        self._manual = cycle(self.tokenizer.encode(manual, verbose=False))
         self._questions = cycle(random.Random(0).sample(PROMPTS, len(PROMPTS)))
 
     def alone(self, rounds: int) -> dict[str, list[Job]]:
@@ -60,10 +60,11 @@ class Workloads:
 
     def scoring(self, rounds: int) -> dict[str, list[Job]]:
         """Each is long enough to be timed once."""
-        lengths = random.Random(0).choices(range(4, 13), k=self._short_texts)
-        text = self._text(sum(lengths))
-        short = [text[start:stop] for start, stop in pairwise(accumulate(lengths, initial=0))]
+        short = self.short_texts(self._short_texts)
         return {f"score {len(short):,} short": [Job(short)], "score 8,000 tokens": [Job([self._text(8000)])]}
+
+    def short_texts(self, count: int) -> list[list[int]]:
+        return [self._text(length) for length in random.Random(0).choices(range(4, 13), k=count)]
 
     def batch(self, size: int) -> Job:
         return Job([self._chat(next(self._questions)) for _ in range(size)], 64)
@@ -73,23 +74,23 @@ class Workloads:
 
     def _tenth_turns(self, rounds: int) -> Iterator[tuple[str, list[Job]]]:
         """The ninth turn is run first, and the later rounds are further turns."""
-        turns = [text for _ in range(10 + rounds) for text in (next(self._questions), self._passage(120))]
+        turns = [text for _ in range(10 + rounds) for text in (next(self._questions), self.passage(120))]
         jobs = [Job([self._chat(*turns[: 2 * turn - 1])], 32) for turn in range(9, 10 + rounds)]
         yield f"{SET_UP}the tenth turn", jobs[:1]
         yield "tenth turn", jobs[1:]
 
     def _summary(self, length: int) -> str:
-        return f"Sum this up:\n\n{self._passage(length)}"
+        return f"Sum this up:\n\n{self.passage(length)}"
 
-    def _passage(self, length: int) -> str:
-        return self._tokenizer.decode(self._text(length))
+    def passage(self, length: int) -> str:
+        return self.tokenizer.decode(self._text(length))
 
     def _text(self, length: int) -> list[int]:
         return list(islice(self._manual, length))
 
     def _chat(self, *turns: str) -> list[int]:
         messages = [{"role": role, "content": text} for role, text in zip(cycle(["user", "assistant"]), turns)]
-        return self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+        return self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
 
 
 def _each(rounds: int, make: Callable[[], Job]) -> list[Job]:

@@ -36,7 +36,7 @@ class Engine:
                 if self.server.poll() is not None:
                     log.seek(0)
                     raise RuntimeError(f"llama-server stopped:\n{log.read()[-2000:]}")
-                time.sleep(0.1)
+                time.sleep(0.02)
 
     def call(self, route: str, body: dict[str, Any] | None = None) -> Any:
         data = json.dumps(body).encode() if body else None
