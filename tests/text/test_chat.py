@@ -157,3 +157,10 @@ def test_a_model_without_a_template_says_so(gpt2):
 def test_bad_input_is_named(arguments, cause):
     with pytest.raises(InputError, match=cause):
         Tokenizer.of_bytes().encode_chat(**{"messages": "a"} | arguments)
+
+
+def test_tools_that_the_template_would_drop_are_refused(edit):
+    tokenizer = edit(chat_template="{{ messages[0].content }}")
+    assert tokenizer.encode_chat("x", []) == tokenizer.encode_chat("x")
+    with pytest.raises(InputError, match="no place for tools"):
+        tokenizer.encode_chat("x", TOOLS)

@@ -3,7 +3,7 @@
 import datetime
 from typing import Any
 
-from samebits.errors import CheckpointError
+from samebits.errors import CheckpointError, InputError
 from samebits.text.encoder import Encoder
 from samebits.text.masking import Mask, control_pattern
 
@@ -20,6 +20,8 @@ class ChatEncoder:
         template = self._choose_template(has_tools=inputs["tools"] is not None)
         mask = Mask(self._control_pattern, inputs)
         defaults = {**self._encoder.named_tokens, "add_generation_prompt": True, "documents": None}
+        if inputs["tools"] and template is self._templates.get("default") and "tools" not in template:
+            raise InputError("this model's chat template has no place for tools, so the model would never see them")
         return self._encode_rendered(render(template, defaults | mask.inputs, moment, mask.unmask), mask)
 
     def _choose_template(self, has_tools: bool) -> str:

@@ -15,7 +15,18 @@ from samebits.backends.cpu.records import (
 )
 from samebits.backends.layout import CONVOLUTION_TILE, SCAN_TILE
 from samebits.native.control import Address, Integer, Module, Record, Variable, loop, strips, when
-from samebits.native.lanes import CACHE_LINE, NATIVE, ceil_div, fma, fold_lanes, magnitude_bits, minimum, prefetch, where, zeros
+from samebits.native.lanes import (
+    CACHE_LINE,
+    NATIVE,
+    ceil_div,
+    fma,
+    fold_lanes,
+    magnitude_bits,
+    minimum,
+    prefetch,
+    where,
+    zeros,
+)
 from samebits.native.values import F32, I32, I64, Value, constant, current_isa
 from samebits.numerics import functions
 from samebits.program.builder import MAX_SCAN_SIZE
