@@ -70,7 +70,7 @@ class Runtime:
                 "weights": self.digests,
                 "tokenizer": self.tokenizer.fingerprint,
                 "end_tokens": sorted(self.end_ids),
-                "sampling_defaults": {k: v for k, v in vars(self.defaults).items() if v != getattr(Settings(), k)},
+                "sampling_defaults": self._stated_defaults(),
             }
             described = {
                 "format": RESULT_FORMAT,
@@ -84,7 +84,7 @@ class Runtime:
 
     def fingerprint(self) -> str:
         """A hash of everything that can change an output, and of nothing else."""
-        plan, neutral = self.backend.plan, Settings()
+        plan = self.backend.plan
         modes = {name: mode for name, mode in plan.formats.items() if mode in QUANTIZERS}
         parts = {
             "numerics": NUMERICS_VERSION,
@@ -96,9 +96,14 @@ class Runtime:
             "kv_dtype": plan.kv_dtype,
             "tokenizer": self.tokenizer.fingerprint,
             "end_ids": sorted(self.end_ids),
-            "defaults": {name: value for name, value in vars(self.defaults).items() if value != getattr(neutral, name)},
+            "defaults": self._stated_defaults(),
         }
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+    def _stated_defaults(self) -> dict[str, Any]:
+        """Leaves out the neutral ones, so that a new setting changes no fingerprint."""
+        neutral = vars(Settings())
+        return {name: value for name, value in vars(self.defaults).items() if value != neutral[name]}
 
 
 def _describe(op: ops.Op | ops.State) -> list[Any]:
