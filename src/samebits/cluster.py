@@ -12,8 +12,10 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 from unittest import mock
 
-import samebits
 from samebits import system
+from samebits.api import checks
+from samebits.api.loading import load
+from samebits.api.model import Model
 from samebits.errors import InputError, SamebitsError
 
 LOCAL = "local"  # Ray's own word for a new one
@@ -29,13 +31,13 @@ class Copies:
     count: int
     resources: dict[str, Any]  # for each
 
-    def load(self) -> "samebits.Model":
-        return samebits.load(self.name, **self.options)
+    def load(self) -> Model:
+        return load(self.name, **self.options)
 
     def expecting(self, fingerprint: str) -> "Copies":
         return replace(self, options=self.options | {"expect_fingerprint": fingerprint})
 
-    def inspect(self, look: Callable[["samebits.Model"], Result]) -> Result:
+    def inspect(self, look: Callable[[Model], Result]) -> Result:
         """Loads one copy ahead of the others, so this machine needs no room for it and a mistake is reported once."""
         import ray
 
@@ -54,8 +56,6 @@ def copies_on_ray(address: str, count: int | None, name: str, options: dict[str,
         raise InputError("Ray Data and Serve need the cluster's own HOST:PORT, or auto, and not a Ray Client's address")
     if max(options.get("tensor_parallel", 1), options.get("pipeline_parallel", 1)) > 1:
         raise InputError("each Ray worker holds a whole model, so --ray cannot go with tensor or pipeline parallelism")
-    from samebits.api import checks
-
     threads = checks.integer("threads", options.get("threads", 1), 1, 1024)
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_DISABLE_FAILURE_SIGNAL_HANDLER="1")
     with local_ray(max(system.usable_cores(), (count or 1) * threads)) if address == LOCAL else _joined(address):

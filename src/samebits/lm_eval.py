@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-import samebits
 from samebits.api import checks
 from samebits.api.continuations import Continuation, score_continuations
+from samebits.api.loading import load
 from samebits.api.model import Model
 from samebits.errors import InputError, SamebitsError
 
@@ -52,7 +52,7 @@ class SamebitsLM(TemplateLM):
         self.batch_size = checks.integer("batch_size", batch_size, 1, 1 << 20)
         if isinstance(pretrained, Model) and load_options:
             raise InputError(f"{min(load_options)} cannot be applied to a model that is already loaded")
-        self.model = pretrained if isinstance(pretrained, Model) else samebits.load(pretrained, **load_options)
+        self.model = pretrained if isinstance(pretrained, Model) else load(pretrained, **load_options)
         context = self.model.context_length
         self.max_length = context if max_length is None else checks.integer("max_length", max_length, 1, context)
         self.max_gen_toks, self._seed = max_gen_toks, checks.integer("seed", seed, 0, 1 << 63)

@@ -14,7 +14,7 @@ from scaling.ranks import observe, slow, started
 from tiny_checkpoints import TINY, save_tiny_llama
 
 import samebits
-from samebits.parallel.joining import join
+from samebits.api.ranks import join
 
 KINDS = ("tensor_parallel", "pipeline_parallel")
 BODY = {"prompt": "a", "seed": 1, "max_tokens": 8, "logprobs": 2}

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-import samebits
+from samebits.api import loading
+from samebits.api.model import Model
 from samebits.batch.worker import BatchWorker, Json
 from samebits.cluster import Copies
 from samebits.errors import CheckpointError, InputError, SamebitsError
@@ -28,7 +29,7 @@ class RayWorker:
         try:
             if not fingerprint:
                 raise InputError("a RayWorker needs the fingerprint that every worker must have")
-            loaded = samebits.load(model, **{**(load or {}), "expect_fingerprint": fingerprint})
+            loaded = loading.load(model, **{**(load or {}), "expect_fingerprint": fingerprint})
             self._worker = self._checked(BatchWorker(loaded, **options))
         except SamebitsError as error:  # Ray would report only that an actor died
             self._worker = error
@@ -66,7 +67,7 @@ class RayJob:
     """Gives the rows that one BatchWorker would."""
 
     def __init__(self, copies: Copies, **options: Any) -> None:
-        def look(model: samebits.Model) -> tuple[Json, str, int]:
+        def look(model: Model) -> tuple[Json, str, int]:
             limits = model.runtime.engine.scheduler.limits
             return BatchWorker(model, **options).job, model.fingerprint, limits.max_batch
 

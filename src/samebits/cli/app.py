@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-import samebits
 from samebits.cli import terminal, usage
 from samebits.cli.audit import audit
 from samebits.cli.batch import batch
@@ -22,11 +21,13 @@ from samebits.cli.score import score
 from samebits.cli.serve import serve
 from samebits.cli.train_jacobi import train_jacobi
 from samebits.cli.verify import verify
+from samebits.errors import SamebitsError
+from samebits.version import VERSION
 
 FAILED, BAD_USAGE = 1, 2
 
 app = typer.Typer(
-    help=samebits.__doc__,
+    help="LLM inference in which the model, the input and the seed decide the output, bit for bit.",
     add_completion=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
@@ -37,7 +38,7 @@ for command in (chat, generate, score, serve, batch, replay, quantize, eval, ver
 
 def _show_version(asked: bool) -> None:
     if asked:
-        terminal.write(f"samebits {samebits.__version__}\n")
+        terminal.write(f"samebits {VERSION}\n")
         raise typer.Exit
 
 
@@ -57,7 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except typer.TyperException as error:
             terminal.error(usage.explain(error))
             return BAD_USAGE
-        except samebits.SamebitsError as error:
+        except SamebitsError as error:
             terminal.error(str(error))
         except OSError as error:
             terminal.error(f"{error.filename}: {error.strerror}" if error.filename else str(error))

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-import samebits
 from samebits.cli import terminal
 from samebits.cli.options import AsJson
 from samebits.errors import InputError, SamebitsError
@@ -69,6 +68,7 @@ def audit(
 
 def _audit_model(name: str, revision: str | None, dtype: str, device: str, **options: Any) -> "Report":
     from samebits.api import checks
+    from samebits.auditing.audit import audit as examine
 
     checks.choice("dtype", dtype, _DTYPES)
     try:
@@ -76,4 +76,4 @@ def _audit_model(name: str, revision: str | None, dtype: str, device: str, **opt
     except ImportError:
         raise SamebitsError("audit -m needs an extra: pip install 'samebits[audit]'") from None
     model = load_with_transformers(name, dtype, device, revision)
-    return samebits.audit(model, tokenizer=load_tokenizer(name, revision), **options)
+    return examine(model, tokenizer=load_tokenizer(name, revision), **options)

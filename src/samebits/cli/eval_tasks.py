@@ -15,7 +15,7 @@ from samebits.cli.options import json_object
 from samebits.errors import InputError, SamebitsError
 
 if TYPE_CHECKING:
-    from samebits import Model
+    from samebits.api.model import Model
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,19 @@
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-import samebits
 from samebits.cli.groups import given
 from samebits.cli.options import EngineOptions, ModelOptions
 
 if TYPE_CHECKING:
-    from samebits import Model
+    from samebits.api.model import Model
     from samebits.api.source import Source
     from samebits.cluster import Copies
 
 
 def load(name: "str | Source", loading: ModelOptions, engine: EngineOptions, **defaults: Any) -> "Model":
-    return samebits.load(name, **defaults | load_options(loading, engine))
+    from samebits.api.loading import load as load_model
+
+    return load_model(name, **defaults | load_options(loading, engine))
 
 
 def on_ray(

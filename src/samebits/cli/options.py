@@ -95,7 +95,7 @@ class EngineOptions:
     def before_command(self) -> None:
         """Keeps every rank but 0 here, so that only one reads stdin, writes files or listens."""
         if self.tensor_parallel is not None or self.pipeline_parallel is not None:
-            from samebits.parallel.joining import join
+            from samebits.api.ranks import join
 
             join(self.tensor_parallel, self.pipeline_parallel)
 

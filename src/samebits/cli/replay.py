@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-import samebits
 from samebits.cli import terminal
 from samebits.cli.loading import load_options
 from samebits.cli.options import MODEL_OPTION, AsJson, EngineOptions, ModelOptions
@@ -22,10 +21,12 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Check stored results bit for bit. Their model is loaded as they say, unless options say otherwise."""
+    from samebits.replaying.replay import replay as check
+
     options = load_options(loading, engine)
     if loading.generation_config:  # the default, which must not overrule a result
         del options["generation_config"]
-    verdict = samebits.replay(file, name, **options)
+    verdict = check(file, name, **options)
     if as_json:
         terminal.write_json({"ok": verdict.ok, **dataclasses.asdict(verdict)})
     else:

@@ -12,7 +12,9 @@ from samebits.cli.options import SamplingOptions
 from samebits.errors import InputError
 
 if TYPE_CHECKING:
-    from samebits import Model, Output, Stream
+    from samebits.api.generating import Stream
+    from samebits.api.model import Model
+    from samebits.api.results import Output
 
 
 def identity(model: Model) -> dict[str, Any]:

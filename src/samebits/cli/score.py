@@ -13,7 +13,8 @@ from samebits.cli.options import DEFAULT_MODEL, AsJson, EngineOptions, ModelName
 from samebits.errors import InputError
 
 if TYPE_CHECKING:
-    from samebits import Model, Score
+    from samebits.api.model import Model
+    from samebits.api.results import Score
 
 
 def score(

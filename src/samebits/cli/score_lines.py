@@ -13,7 +13,7 @@ from samebits.cli import inputs, terminal
 from samebits.errors import InputError, SamebitsError
 
 if TYPE_CHECKING:
-    from samebits import Score
+    from samebits.api.results import Score
 
 LINES_AT_ONCE = 64
 _COLUMNS = ("line", "word_number", "word", "logprob", "tokens")

@@ -40,7 +40,7 @@ def serve(
     except ModuleNotFoundError:
         raise SamebitsError(MISSING_EXTRA) from None
     from samebits.api.memory import read_size
-    from samebits.parallel.joining import join
+    from samebits.api.ranks import join
 
     if replicas and ray is None:
         raise InputError("--replicas needs --ray")

@@ -6,7 +6,7 @@ from samebits.errors import SamebitsError
 from samebits.openai_api.errors import ApiError, api_error
 
 if TYPE_CHECKING:
-    from samebits import Model
+    from samebits.api.model import Model
     from samebits.openai_api.exchange import Exchange
 
 __all__ = ["CHAT", "COMPLETIONS", "MISSING_EXTRA", "ApiError", "api_error", "prepare"]

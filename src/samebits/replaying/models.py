@@ -6,7 +6,7 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
-import samebits
+from samebits.api.loading import load
 from samebits.api.model import Model
 from samebits.api.origin import Recipe
 from samebits.checkpoints import hub
@@ -38,7 +38,7 @@ def load_for(recipe: Recipe, name: Any, options: Mapping[str, Any]) -> Model:
         recorded["revision"] = None
     if recipe.lora is not None and "lora" not in options and not _is_on_disk(recipe.lora):
         raise InputError(_not_at_hand("lora", recipe.lora, "--lora"))
-    return samebits.load(name, **recorded | dict(options))
+    return load(name, **recorded | dict(options))
 
 
 def difference(record: Mapping[str, Any], ours: Mapping[str, Any]) -> str | None:

@@ -11,10 +11,10 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
-import samebits
 from samebits.openai_api import CHAT, COMPLETIONS, ApiError, schema
 from samebits.server.gate import Gate, error_response
 from samebits.server.service import DETOKENIZE, TOKENIZE, Service, json_response
+from samebits.version import VERSION
 
 
 class _Answer(Response):
@@ -30,7 +30,7 @@ class _Answer(Response):
 
 def make_app(service: Service, log: Callable[[str], None]) -> FastAPI:
     # The pages of documentation would load scripts from other hosts.
-    app = FastAPI(title="samebits", version=samebits.__version__, docs_url=None, redoc_url=None)
+    app = FastAPI(title="samebits", version=VERSION, docs_url=None, redoc_url=None)
     app.add_middleware(Gate, service=service, log=log)
     model, name = service.card, service.options.name
     card = {

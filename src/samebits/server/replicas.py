@@ -20,7 +20,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Message, Receive, Send
 
-from samebits import Model
+from samebits.api.model import Model
 from samebits.cluster import Copies
 from samebits.errors import SamebitsError
 from samebits.openai_api import ApiError, api_error

@@ -14,7 +14,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from samebits import Model, openai_api
+from samebits import openai_api
+from samebits.api.model import Model
 from samebits.errors import SamebitsError
 from samebits.openai_api import ApiError, api_error, tokens
 from samebits.openai_api.exchange import Exchange
