@@ -11,7 +11,8 @@ import openai
 from support import load_plain, tiny
 
 from samebits.server import running
-from samebits.server.service import LocalService, Options
+from samebits.server.local import LocalService
+from samebits.server.service import Options
 from samebits.text import Tokenizer
 from samebits.text.byte_source import byte_source
 from samebits.text.json_scheme import JsonScheme

@@ -36,7 +36,8 @@ def serve(
     """Serve OpenAI's API for chat and text completions."""
     try:
         from samebits.server import running
-        from samebits.server.service import LocalService, Options, Service
+        from samebits.server.local import LocalService
+        from samebits.server.service import Options, Service
     except ModuleNotFoundError:
         raise SamebitsError(MISSING_EXTRA) from None
     from samebits.api.memory import read_size

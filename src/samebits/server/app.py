@@ -13,7 +13,8 @@ from starlette.types import Receive, Scope, Send
 
 from samebits.openai_api import CHAT, COMPLETIONS, ApiError, schema
 from samebits.server.gate import Gate, error_response
-from samebits.server.service import DETOKENIZE, TOKENIZE, Service, json_response
+from samebits.server.service import DETOKENIZE, TOKENIZE, Service
+from samebits.server.wire import json_response
 from samebits.version import VERSION
 
 

@@ -12,7 +12,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from samebits.errors import SamebitsError
 from samebits.openai_api import ApiError, api_error
-from samebits.server.service import Service, json_response
+from samebits.server.service import Service
+from samebits.server.wire import json_response
 
 CLIENT_LEFT = 499  # as nginx logs it
 _LOCAL_PAGE = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")

@@ -25,8 +25,10 @@ from samebits.cluster import Copies
 from samebits.errors import SamebitsError
 from samebits.openai_api import ApiError, api_error
 from samebits.server.gate import error_response
+from samebits.server.local import LocalService
 from samebits.server.metrics import Work
-from samebits.server.service import STOPPED, Card, Counter, LocalService, Options, Service, events
+from samebits.server.service import STOPPED, Card, Counter, Options, Service
+from samebits.server.wire import events
 
 _ATTEMPTS = 4
 
