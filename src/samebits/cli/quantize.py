@@ -1,7 +1,6 @@
 """`samebits quantize`."""
 
 import re
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -28,16 +27,7 @@ def quantize(
     """Save a smaller copy of a model."""
     from samebits.quantizing import run
 
-    logged: set[str] = set()
-
-    def progress(message: str) -> None:
-        """A log file gets each tenth of the way."""
-        if sys.stderr.isatty():
-            terminal.progress(message)
-        elif (step := re.sub(r"\d%", "", message)) not in logged:
-            logged.add(step)
-            terminal.note(message)
-
+    steps = terminal.Steps()
     size = run.quantize(
         name,
         mode,
@@ -48,6 +38,6 @@ def quantize(
         calibration_tokens=calibration_tokens,
         overwrite=overwrite,
         threads=threads,
-        progress=progress,
+        progress=lambda message: steps.show(message, re.sub(r"\d%", "", message)),  # a log gets each tenth
     )
     terminal.note(f"Wrote {output}, with {describe_size(size)} of weights")

@@ -10,7 +10,7 @@ import re
 import shutil
 import sys
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any
 
 import typer
@@ -70,6 +70,20 @@ def progress(message: str) -> None:
         _progress_width = len(message)
 
 
+class Steps:
+    """On a terminal each step replaces the last. A log file gets the first step of each kind."""
+
+    def __init__(self) -> None:
+        self._kinds_shown: set[Hashable] = set()
+
+    def show(self, message: str, kind: Hashable, ending_in_a_log: str = "") -> None:
+        if sys.stderr.isatty():
+            progress(message)
+        elif kind not in self._kinds_shown:
+            self._kinds_shown.add(kind)
+            note(message + ending_in_a_log)
+
+
 @contextlib.contextmanager
 def session() -> Iterator[None]:
     """Makes output the same bytes on every system, and shows the library's progress and warnings."""
@@ -91,20 +105,15 @@ def session() -> Iterator[None]:
 
 
 class _ProgressHandler(logging.Handler):
-    """On a terminal each step replaces the last. A log file gets the first step of each kind."""
-
     def __init__(self) -> None:
         super().__init__()
-        self._kinds_shown: set[str] = set()
+        self._steps = Steps()
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
             note(f"warning: {record.getMessage()}")
-        elif sys.stderr.isatty():
-            progress(record.getMessage())
-        elif record.msg not in self._kinds_shown:
-            self._kinds_shown.add(record.msg)
-            note(f"{record.getMessage()} ...")
+        else:
+            self._steps.show(record.getMessage(), record.msg, " ...")
 
 
 def _harmless(text: str) -> str:

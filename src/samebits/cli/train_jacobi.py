@@ -1,6 +1,5 @@
 """`samebits train-jacobi`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -23,14 +22,11 @@ def train_jacobi(
     """Tune a model so that Jacobi decoding takes fewer passes. The same command resumes a run."""
     from samebits.training import run
 
-    logged: set[tuple[str, int]] = set()
+    steps = terminal.Steps()
 
     def report(stage: str, done: float, details: str) -> None:
         """A log file gets each twentieth of the way."""
-        terminal.progress(message := f"{stage}: {details}")
-        if not sys.stderr.isatty() and (step := (stage, int(20 * done))) not in logged:
-            logged.add(step)
-            terminal.note(message)
+        steps.show(f"{stage}: {details}", (stage, int(20 * done)))
 
     used, looped = run.train_jacobi(name, prompts, output, recipe, revision, threads, checkpoint_seconds, report)
     terminal.note(f"Wrote {output}, tuned on {used:,} replies; loops left out: {looped:,}")
