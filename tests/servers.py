@@ -82,8 +82,8 @@ class Served:
         return next((float(line.split()[-1]) for line in lines if line.startswith(f"samebits_{name} ")), 0)
 
 
-def serving(model, api_key=None, max_body=1 << 20, max_queue=1024, drain_seconds=5):
-    return serving_with(model, LocalService(model, Options(NAME, api_key, max_body, max_queue)), drain_seconds)
+def serving(model, api_key=None, max_body=1 << 20, max_queue=1024, drain_seconds=5, name=NAME):
+    return serving_with(model, LocalService(model, Options(name, api_key, max_body, max_queue)), drain_seconds)
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ import time
 import pytest
 from answers import answer
 from support import Passes, load_tiny, memory_for
-from tiny_checkpoints import save_tiny_llama
+from tiny_checkpoints import save_tiny_llama, write_json
 
 import samebits
 from samebits import openai_api, system, text_files
@@ -204,3 +204,16 @@ def test_a_lack_of_memory_is_not_the_rows_fault(model):
         for row in ({"prompt": "a" * 400}, {"url": "/v1/completions", "body": {"prompt": "a" * 400}}):
             with pytest.raises(samebits.MemoryLimitError, match="line 9"):
                 BatchWorker(small)(9, row)
+
+
+def test_a_job_does_not_resume_with_another_default_temperature(cli, tmp_path):
+    """`do_sample: false` leaves the fingerprint as it is."""
+    folder, rows, out = save_tiny_llama(tmp_path / "model"), tmp_path / "in", tmp_path / "out"
+    line = '{"url": "/v1/completions", "body": {"prompt": "a", "max_tokens": 1}}\n'
+    rows.write_text(line)
+    assert cli("batch", "-m", folder, rows, "-o", out, "--threads", 1).status == 0
+    before = out.read_bytes()
+    rows.write_text(line * 2)
+    write_json(folder / "generation_config.json", {"do_sample": False})
+    ran = cli("batch", "-m", folder, rows, "-o", out, "--threads", 1)
+    assert ran.status == 1 and "another default temperature" in ran.err and out.read_bytes() == before

@@ -115,7 +115,7 @@ def test_a_replica_is_killed_under_load_and_every_answer_is_the_same(ray, checkp
 
     bodies = [{"prompt": f"a {i}", "seed": i, "max_tokens": 40, "logprobs": 1} for i in range(8)]
     with samebits.load(checkpoint, threads=1) as model:
-        expected = [answer(model, COMPLETIONS, body)[1]["choices"] for body in bodies]
+        expected = [answer(model, COMPLETIONS, body, NAME)[1]["choices"] for body in bodies]
         tokens = model.encode("ab")
     options = "--port", 0, "--replicas", 2, "--threads", 1, "--served-name", NAME
     with ray.command("serve", "-m", checkpoint, *options) as server, ThreadPoolExecutor(8) as pool:

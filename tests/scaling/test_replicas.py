@@ -1,6 +1,7 @@
 """The server's side of replicas, with a stand-in for Ray Serve's handle. test_ray.py has the real one."""
 
 import contextlib
+import dataclasses
 import pickle
 import threading
 
@@ -11,6 +12,7 @@ from ray.exceptions import ActorDiedError
 from servers import COMPLETIONS, NAME, joined, long_tiny, serving_with, until
 from support import Passes, assert_idle, load_plain
 
+from samebits import CheckpointError
 from samebits.server.replicas import Replica, ReplicaService
 from samebits.server.service import Card, Options
 
@@ -49,14 +51,15 @@ class Call:
 @pytest.fixture
 def served():
     model, options = load_plain(long_tiny(), threads=1), Options(NAME, None, 1 << 20, 8)
-    handle = Handle(Replica(lambda: model, options))
-    with serving_with(model, ReplicaService(Card.of(model), options, handle)) as served:
+    card = Card.of(model, NAME)
+    handle = Handle(Replica(lambda: model, card, options))
+    with serving_with(model, ReplicaService(card, options, handle)) as served:
         served.handle = handle
         yield served
 
 
 def test_answers_refusals_and_metrics_pass_through(served):
-    expected = answer(served.model, COMPLETIONS, BODY)[1]["choices"]
+    expected = answer(served.model, COMPLETIONS, BODY, NAME)[1]["choices"]
     assert served.ask(COMPLETIONS, BODY)[1]["choices"] == expected
     chunks = served.complete("a", seed=3, max_tokens=200, stream=True, extra_body={"ignore_eos": True})
     assert joined(chunks, "text") == expected[0]["text"]
@@ -67,7 +70,7 @@ def test_answers_refusals_and_metrics_pass_through(served):
 
 def test_a_request_is_asked_again_three_times(served):
     served.handle.deaths = [0] * 3
-    assert served.ask(COMPLETIONS, BODY)[1]["choices"] == answer(served.model, COMPLETIONS, BODY)[1]["choices"]
+    assert served.ask(COMPLETIONS, BODY)[1]["choices"] == answer(served.model, COMPLETIONS, BODY, NAME)[1]["choices"]
     served.handle.deaths = [0] * 4
     assert served.ask(COMPLETIONS, BODY)[0] == 503
 
@@ -88,3 +91,10 @@ def test_work_stops_when_the_client_leaves(served):
     released.set()
     assert_idle(served.model)
     assert len(passes.spans) == 4 + 1 and served.log[-1].startswith(f"{COMPLETIONS} 499")
+
+
+def test_a_replica_that_would_be_greedy_where_the_others_sample_is_refused(served):
+    with load_plain(dataclasses.replace(long_tiny(), generation_config={"do_sample": False}), threads=1) as greedy:
+        assert greedy.fingerprint == served.model.fingerprint
+        with pytest.raises(CheckpointError, match="another default temperature"):
+            Replica(lambda: greedy, Card.of(served.model, NAME), Options(NAME, None, 1 << 20, 8))

@@ -11,6 +11,7 @@ from servers import CHAT, COMPLETIONS, HELLO, NAME, joined, long_tiny, until
 from support import Passes, bits, load_plain, memory_for, some_ids
 
 from samebits.openai_api import prepare
+from samebits.openai_api.naming import Naming
 
 SAMPLED = {"temperature": 0.9, "top_p": 0.95, "presence_penalty": 0.2, "frequency_penalty": 0.1, "max_tokens": 20}
 EXTRA = {"top_k": 50, "min_p": 0.01, "repetition_penalty": 1.1}
@@ -42,7 +43,7 @@ def test_a_chat_response_has_every_field_that_the_client_requires(served, plain)
     assert response.usage.prompt_tokens == len(expected[0].prompt_token_ids)
     assert response.usage.completion_tokens == sum(len(output.token_ids) for output in expected)
     for choice, output in zip(response.choices, expected, strict=True):
-        assert choice.samebits == output.to_record() and choice.finish_reason == output.finish_reason
+        assert choice.samebits == output.to_record() | {"model": NAME} and choice.finish_reason == output.finish_reason
         tops = [[(each.bytes, each.logprob) for each in entry.top_logprobs] for entry in choice.logprobs.content]
         spelling = plain.runtime.tokenizer.spelling
         assert tops == [[(list(spelling[token]), value) for token, value in row] for row in output.top_logprobs]
@@ -65,7 +66,8 @@ def test_a_chat_stream_joins_to_the_whole_response(served):
 
 
 def test_a_stream_that_is_not_read_pauses_and_then_goes_on(plain):
-    exchange = prepare(plain, COMPLETIONS, {"prompt": "a", "stream": True, "max_tokens": 300, "ignore_eos": True})
+    body = {"prompt": "a", "stream": True, "max_tokens": 300, "ignore_eos": True}
+    exchange = prepare(plain, COMPLETIONS, body, Naming(NAME))
     [job], chunks = exchange.jobs, []
     plain.runtime.engine.submit([job])
     until(lambda: job.paused and not plain.runtime.engine.scheduler.has_work)
@@ -158,7 +160,7 @@ def test_top_p_0_and_top_k_minus_1(served):
 
 def test_answer_gives_the_servers_body_and_can_repeat_its_bytes(served, plain):
     body = {"messages": HELLO, "max_tokens": 4}
-    first, second = (answer(plain, CHAT, body, seed=5, repeatable=True) for _ in range(2))
+    first, second = (answer(plain, CHAT, body, NAME, seed=5, repeatable=True) for _ in range(2))
     assert json.dumps(first) == json.dumps(second) and first[0] == 200
     assert first[1]["choices"] == served.ask(CHAT, body | {"seed": 5})[1]["choices"]
     assert first[1]["id"] != answer(plain, CHAT, body | {"seed": 0}, seed=5, repeatable=True)[1]["id"]

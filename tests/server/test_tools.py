@@ -162,7 +162,7 @@ def test_suffix_fills_in_the_middle(script):
         prefix, suffix, middle = plain.encode("<|fim_prefix|><|fim_suffix|><|fim_middle|>")
         assert choice.samebits["prompt_token_ids"] == [prefix, *b"a<|fim_middle|>", suffix, *b"<|im_end|>", middle]
         expected = plain.generate("a<|fim_middle|>", suffix="<|im_end|>", seed=1, temperature=1, max_tokens=16)
-        assert choice.samebits == expected.to_record()
+        assert choice.samebits == expected.to_record() | {"model": NAME}
         with pytest.raises(openai.BadRequestError, match="must be text"):
             served.complete([1], suffix="b")
         script(plain, "x = 1<|endoftext|>more")

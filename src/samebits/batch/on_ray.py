@@ -67,12 +67,12 @@ class RayJob:
     """Gives the rows that one BatchWorker would."""
 
     def __init__(self, copies: Copies, **options: Any) -> None:
-        def look(model: Model) -> tuple[Json, str, int]:
-            limits = model.runtime.engine.scheduler.limits
-            return BatchWorker(model, **options).job, model.fingerprint, limits.max_batch
+        def look(model: Model) -> tuple[Json, float, str, int]:
+            worker, limits = BatchWorker(model, **options), model.runtime.engine.scheduler.limits
+            return worker.job, worker.default_temperature, model.fingerprint, limits.max_batch
 
         self._copies, self._options = copies, options
-        self.job, self._fingerprint, self._max_batch = copies.inspect(look)
+        self.job, self.default_temperature, self._fingerprint, self._max_batch = copies.inspect(look)
 
     def map(self, rows: Iterable[tuple[int, str]]) -> Iterator[Json]:
         part, characters = [], 0

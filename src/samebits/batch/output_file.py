@@ -22,6 +22,8 @@ _DIFFERENCES = {
 
 
 class Worker(Protocol):
+    default_temperature: float
+
     @property
     def job(self) -> Json: ...
 
@@ -35,6 +37,14 @@ def write_results(worker: Worker, lines: _Lines, path: Path) -> Generator[tuple[
     def head(number: int, line: str) -> Json:
         return {"batch": {"format": BATCH_FORMAT, **job, "input": short_hash([number, line])}}
 
+    def checked(row: Json) -> Json:
+        if row.get("default_temperature", worker.default_temperature) != worker.default_temperature:
+            raise InputError(
+                f"line {row['line']} was answered with another default temperature than this model's, so {path} "
+                "is left as it is: the model's generation_config.json must be the same for the whole job"
+            )
+        return row
+
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a regular file, which a job needs to be able to resume")
     with path.open("a+b") as file:
@@ -45,7 +55,7 @@ def write_results(worker: Worker, lines: _Lines, path: Path) -> Generator[tuple[
             if (row := _finished_row(file, head(number, line), f"{path} at input line {number}")) is None:
                 lines = chain([(number, line)], lines)
                 break
-            yield row, True
+            yield checked(row), True
         else:
             if file.read(1):
                 raise _refusal(str(path), "has more rows than the input")
@@ -56,7 +66,7 @@ def write_results(worker: Worker, lines: _Lines, path: Path) -> Generator[tuple[
                 heads.append(head(number, line))
                 yield number, line
 
-        for result in worker.map(noting_heads()):
+        for result in map(checked, worker.map(noting_heads())):
             file.write(_encoded(heads.popleft() | result))
             file.flush()
             yield result, False
@@ -75,7 +85,7 @@ def _finished_row(file: BinaryIO, head: Json, where: str) -> Json | None:
         return None
     try:
         row = json.loads(found)
-        return {"line": row["line"], "error": row["error"]}
+        return row | {"line": row["line"], "error": row["error"]}
     except (ValueError, KeyError, RecursionError):
         raise _refusal(where, "is damaged") from None
 

@@ -12,6 +12,8 @@ from samebits.api.model import Model
 from samebits.api.ordered import map_in_order
 from samebits.api.origin import short_hash
 from samebits.errors import CheckpointError, InputError, MemoryLimitError, NonFiniteError
+from samebits.openai_api.defaults import default_temperature
+from samebits.openai_api.naming import Naming
 from samebits.text_files import parse_json
 
 Row = Mapping[str, Any] | str  # or its JSON
@@ -30,6 +32,7 @@ class BatchWorker:
     def __init__(self, model: Model, seed: int = 0, served_name: str | None = None, **options: Any) -> None:
         self.model, self.seed = model, checks.integer("seed", seed, 0, LARGEST_SEED)
         self.served_name, self.options = served_name, options
+        self.default_temperature = default_temperature(model.runtime)  # of OpenAI lines
         # A bad option must end the job now, and not fail every row in turn.
         checks.integer("max_tokens", options.get("max_tokens") or 0, 0, 1 << 62)
         no_reply: Json = options | {"max_tokens": 0}
@@ -72,7 +75,7 @@ class BatchWorker:
         fields = {name: int(value) if _is_whole(value) else value for name, value in fields.items()}
         [kind], seed = kinds, seed_of(self.seed, line)
         if kind == "body":
-            return {"response": self._respond(fields, seed)}
+            return {"response": self._respond(fields, seed), "default_temperature": self.default_temperature}
         if checks.one_or_many(fields[kind])[1] or checks.one_or_many(fields.get("context"))[1]:
             raise InputError(f"a row holds one input, and this {kind} is a list of them: give each its own line")
         if kind == "text":
@@ -94,9 +97,8 @@ class BatchWorker:
         body = _fields(fields["body"])
         overruled = {"max_tokens"} if "max_completion_tokens" in body else set()
         body = {name: value for name, value in self.options.items() if name not in overruled} | body
-        exchange = openai_api.prepare(
-            self.model, fields.get("url", ""), body, seed=seed, name=self.served_name, repeatable=True
-        )
+        naming = Naming(self.served_name or self.model.name)
+        exchange = openai_api.prepare(self.model, fields.get("url", ""), body, naming, seed=seed, repeatable=True)
         if exchange.request.stream:
             raise InputError(_NO_STREAM)
         self.model.runtime.engine.run(exchange.jobs)

@@ -20,7 +20,9 @@ def serve(
     name: ModelName = DEFAULT_MODEL,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
-    served_name: Annotated[str | None, Option(help="What requests call the model. By default, as -m does.")] = None,
+    served_name: Annotated[
+        str | None, Option(help="What requests call the model. By default, -m less any folders.")
+    ] = None,
     api_key: Annotated[
         str | None, Option(help="Require this bearer token. SAMEBITS_API_KEY sets it out of sight of other users.")
     ] = None,
@@ -50,7 +52,7 @@ def serve(
     if api_key is not None and not (api_key := api_key.strip()):
         raise InputError("the API key is empty")
     body_bytes = read_size("--max-body", max_body)
-    options, leader = Options(served_name or name, api_key, body_bytes, max_queue), None
+    options, leader = Options(served_name, api_key, body_bytes, max_queue), None
     with running.bind(host, port) as listener, contextlib.ExitStack() as stack:
         service: Service
         if ray is None:
@@ -61,13 +63,15 @@ def serve(
             from samebits.server.replicas import serving_replicas
 
             service = stack.enter_context(serving_replicas(copies, options))
-        server, fingerprint = running.make_server(service, drain_seconds, terminal.note), service.card.fingerprint
+        server, card = running.make_server(service, drain_seconds, terminal.note), service.card
         if leader:  # without one of its ranks, it could only answer with errors
             leader.on_failure = lambda: setattr(server, "should_exit", True)
         if api_key is None and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             terminal.note("warning: there is no API key, so whoever can reach this address can use the model")
         with running.draining_on_sigterm(server):
-            terminal.note(f"serving {options.name} at {running.url_of(listener)}/v1, fingerprint {fingerprint}")
+            terminal.note(
+                f"serving {card.naming.name} at {running.url_of(listener)}/v1, fingerprint {card.fingerprint}"
+            )
             server.run([listener])
         if leader and leader.failure:
             raise leader.failure

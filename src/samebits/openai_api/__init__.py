@@ -8,6 +8,7 @@ from samebits.openai_api.errors import ApiError, api_error
 if TYPE_CHECKING:
     from samebits.api.model import Model
     from samebits.openai_api.exchange import Exchange
+    from samebits.openai_api.naming import Naming
 
 __all__ = ["CHAT", "COMPLETIONS", "MISSING_EXTRA", "ApiError", "api_error", "prepare"]
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
@@ -15,11 +16,11 @@ MISSING_EXTRA = "OpenAI's API needs an extra: pip install 'samebits[server]'"
 
 
 def prepare(
-    model: "Model", url: str, body: Any, *, seed: int | None = None, name: str | None = None, repeatable: bool = False
+    model: "Model", url: str, body: Any, naming: "Naming", *, seed: int | None = None, repeatable: bool = False
 ) -> "Exchange":
     """Checks a request and makes its jobs, but submits nothing.
 
-    `seed` is for a request that has none, and `name` is what requests must call the model, by default its own name.
+    `seed` is for a request that has none.
     With `repeatable`, `created` is 0 and the id is a hash of the choices, so equal requests get equal bytes.
     """
     try:
@@ -33,4 +34,4 @@ def prepare(
         raise ApiError(404, f"the url must be {CHAT} or {COMPLETIONS}", "url")
     with standard_floats():
         kind = ChatExchange if url == CHAT else CompletionExchange
-        return kind(model.runtime, body, seed, name or model.name, repeatable)
+        return kind(model.runtime, body, seed, naming, repeatable)

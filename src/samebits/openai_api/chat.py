@@ -11,6 +11,7 @@ from samebits.engine.generation import GenerationJob
 from samebits.errors import InputError
 from samebits.openai_api.errors import ApiError
 from samebits.openai_api.exchange import Choice, Exchange, token_text
+from samebits.openai_api.naming import Naming
 from samebits.openai_api.schema import ChatRequest, Conversation, Function, Json, Message, NamedTool
 from samebits.text.lark import Lark
 from samebits.text.reasoning import open_thought, thought_rule
@@ -44,9 +45,9 @@ class ChatExchange(Exchange):
     id_prefix, whole_object, chunk_object = "chatcmpl-", "chat.completion", "chat.completion.chunk"
     request: ChatRequest
 
-    def __init__(self, runtime: Runtime, body: Any, seed: int | None, name: str, repeatable: bool) -> None:
-        self.request = request = ChatRequest.read(body, name)
-        super().__init__(runtime, seed, name, repeatable)
+    def __init__(self, runtime: Runtime, body: Any, seed: int | None, naming: Naming, repeatable: bool) -> None:
+        self.request = request = ChatRequest.read(body, naming)
+        super().__init__(runtime, seed, naming, repeatable)
         if request.top_logprobs and not request.logprobs:
             raise ApiError(400, "top_logprobs needs logprobs to be true", "top_logprobs")
         given = self.options(request.top_logprobs)

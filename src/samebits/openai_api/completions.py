@@ -11,6 +11,7 @@ from samebits.engine.generation import GenerationJob
 from samebits.engine.rows import TokenLogprob
 from samebits.openai_api.errors import ApiError
 from samebits.openai_api.exchange import Choice, Exchange, token_text
+from samebits.openai_api.naming import Naming
 from samebits.openai_api.schema import MOST_CHOICES, CompletionRequest, Json
 from samebits.text import ScoredText
 from samebits.text.spelling import Detokenizer
@@ -30,9 +31,9 @@ class CompletionExchange(Exchange):
     id_prefix, whole_object, chunk_object = "cmpl-", "text_completion", "text_completion"
     request: CompletionRequest
 
-    def __init__(self, runtime: Runtime, body: Any, seed: int | None, name: str, repeatable: bool) -> None:
-        self.request = request = CompletionRequest.read(body, name)
-        super().__init__(runtime, seed, name, repeatable)
+    def __init__(self, runtime: Runtime, body: Any, seed: int | None, naming: Naming, repeatable: bool) -> None:
+        self.request = request = CompletionRequest.read(body, naming)
+        super().__init__(runtime, seed, naming, repeatable)
         items, many = checks.one_or_many(request.prompt)
         if (count := len(items) * request.n) > MOST_CHOICES:
             raise ApiError(400, f"the request asks for {count:,} choices, over the limit of {MOST_CHOICES:,}", "prompt")

@@ -7,10 +7,11 @@ import time
 from collections.abc import Sequence
 
 from samebits.api import generating
-from samebits.api.options import GreedyDefaults
 from samebits.api.runtime import Runtime
 from samebits.engine.generation import GenerationJob
 from samebits.engine.jobs import Job
+from samebits.openai_api.defaults import default_temperature
+from samebits.openai_api.naming import Naming
 from samebits.openai_api.schema import Generation, Json
 
 _SAME_NAMES = (
@@ -46,8 +47,8 @@ class Exchange:
     chunk_object: str
     request: Generation
 
-    def __init__(self, runtime: Runtime, seed: int | None, name: str, repeatable: bool) -> None:
-        self.runtime, self._default_seed, self._repeatable = runtime, seed, repeatable
+    def __init__(self, runtime: Runtime, seed: int | None, naming: Naming, repeatable: bool) -> None:
+        self.runtime, self._default_seed, self._naming, self._repeatable = runtime, seed, naming, repeatable
         self.choices: list[Choice] = []
         self.jobs: list[Job] = []  # in the order to submit them
         self.prompt_jobs: list[Job] = []  # those whose results come before any reply
@@ -56,7 +57,7 @@ class Exchange:
             "id": self.id_prefix + secrets.token_hex(16),
             "object": self.chunk_object if self.request.stream else self.whole_object,
             "created": 0 if repeatable else int(time.time()),
-            "model": name,
+            "model": naming.name,
             "system_fingerprint": runtime.origin()["fingerprint"],
         }
 
@@ -67,9 +68,8 @@ class Exchange:
     def options(self, top_logprobs: int | None) -> Json:
         """The request's options as the Python API takes them."""
         given = {name: getattr(self.request, name) for name in _SAME_NAMES}
-        defaults = self.runtime.defaults
-        if given["temperature"] is None and not (defaults.temperature or isinstance(defaults, GreedyDefaults)):
-            given["temperature"] = 1.0
+        if given["temperature"] is None:
+            given["temperature"] = default_temperature(self.runtime)
         if given["top_p"] == 0:
             given |= {"top_p": 1.0, "top_k": 1}
         if given["top_k"] == -1:
@@ -130,7 +130,7 @@ class Exchange:
             if final:
                 part["prompt_token_ids"] = job.tokens[: job.prompt_length]
         if final:
-            part["samebits"] = generating.output_of(self.runtime, job).to_record()
+            part["samebits"] = self._naming.shown(generating.output_of(self.runtime, job).to_record())
         return part
 
 

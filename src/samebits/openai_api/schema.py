@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from samebits.openai_api.errors import ApiError
+from samebits.openai_api.naming import Naming
 
 MOST_SAMPLES = 128
 MOST_CHOICES = 1024  # prompts times n
@@ -35,7 +36,7 @@ class Body(Part):
     model: str | None = None
 
     @classmethod
-    def read(cls, body: Any, served_name: str) -> Self:
+    def read(cls, body: Any, naming: Naming) -> Self:
         if not isinstance(body, dict):
             raise ApiError(400, "the body must be a JSON object")
         try:
@@ -43,13 +44,8 @@ class Body(Part):
         except ValidationError as error:
             raise _refusal(error) from None
         if request.model is not None:
-            require_model(request.model, served_name)
+            naming.require(request.model)
         return request
-
-
-def require_model(name: str, served_name: str) -> None:
-    if name != served_name:
-        raise ApiError(404, f"there is no model {name!r:.200}, only {served_name!r}", "model", "model_not_found")
 
 
 def _refusal(error: ValidationError) -> ApiError:
@@ -106,12 +102,13 @@ class Generation(Body):
     repetition_penalty: float | None = None
     ignore_eos: bool | None = None
     return_token_ids: bool = False
-    # These cannot change the answer, and are not used:
+    # Requests that differ in these share nothing in the server's caches:
     user: str | None = None
+    safety_identifier: str | None = None
+    # These cannot change the answer, and are not used:
     metadata: Json | None = None
     store: bool | None = None
     service_tier: str | None = None
-    safety_identifier: str | None = None
     prediction: Json | None = None
     prompt_cache_key: str | None = None
     prompt_cache_retention: str | None = None

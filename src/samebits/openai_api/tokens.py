@@ -5,11 +5,12 @@ from typing import Any
 from samebits.api.runtime import Runtime
 from samebits.openai_api.chat import chat_prompt
 from samebits.openai_api.errors import ApiError
+from samebits.openai_api.naming import Naming
 from samebits.openai_api.schema import DetokenizeRequest, Json, TokenizeRequest
 
 
-def tokenize(runtime: Runtime, name: str, body: Any) -> Json:
-    request = TokenizeRequest.read(body, name)
+def tokenize(runtime: Runtime, naming: Naming, body: Any) -> Json:
+    request = TokenizeRequest.read(body, naming)
     if request.messages is not None and request.prompt is None:
         ids = chat_prompt(runtime, request, request.messages, body.get("tools"))
     elif request.messages is None and request.prompt is not None:
@@ -20,8 +21,8 @@ def tokenize(runtime: Runtime, name: str, body: Any) -> Json:
     return {"tokens": ids, "count": len(ids), "max_model_len": runtime.program.context}
 
 
-def detokenize(runtime: Runtime, name: str, body: Any) -> Json:
-    return {"prompt": runtime.tokenizer.decode(runtime.ids("tokens", DetokenizeRequest.read(body, name).tokens))}
+def detokenize(runtime: Runtime, naming: Naming, body: Any) -> Json:
+    return {"prompt": runtime.tokenizer.decode(runtime.ids("tokens", DetokenizeRequest.read(body, naming).tokens))}
 
 
 def named_tokens(runtime: Runtime) -> Json:

@@ -33,14 +33,15 @@ def make_app(service: Service, log: Callable[[str], None]) -> FastAPI:
     # The pages of documentation would load scripts from other hosts.
     app = FastAPI(title="samebits", version=VERSION, docs_url=None, redoc_url=None)
     app.add_middleware(Gate, service=service, log=log)
-    model, name = service.card, service.options.name
+    model = service.card
     card = {
-        "id": name,
+        "id": model.naming.name,
         "object": "model",
         "created": int(time.time()),
         "owned_by": "samebits",
         "max_model_len": model.context_length,
         "system_fingerprint": model.fingerprint,
+        "default_temperature": model.default_temperature,
     }
     definitions: dict[str, Any] = {}
 
@@ -77,7 +78,7 @@ def make_app(service: Service, log: Callable[[str], None]) -> FastAPI:
 
     @app.get("/v1/models/{asked:path}")
     async def one_model(asked: str) -> Response:
-        schema.require_model(asked, name)
+        model.naming.require(asked)
         return json_response(card)
 
     @app.get("/health")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
@@ -16,7 +17,7 @@ from samebits.errors import SamebitsError
 from samebits.openai_api import ApiError, api_error, tokens
 from samebits.openai_api.exchange import Exchange
 from samebits.server.metrics import work_of
-from samebits.server.service import DETOKENIZE, STOPPED, TOKENIZE, Card, Counter, Options, Service
+from samebits.server.service import DETOKENIZE, STOPPED, TOKENIZE, Card, Counter, Options, Posted, Service
 from samebits.server.wire import events, json_response, parse, stream_start
 
 _WITHOUT_A_PASS = {TOKENIZE: tokens.tokenize, DETOKENIZE: tokens.detokenize}
@@ -44,16 +45,16 @@ class Wakeups:
 
 class LocalService(Service):
     def __init__(self, model: Model, options: Options) -> None:
-        super().__init__(Card.of(model), options)
+        super().__init__(Card.of(model, options.served_name), options)
         self._model, self._wakeups = model, Wakeups()
         model.logits([0])  # starts the engine, which prepares its drafter while no request waits
 
-    async def answer(self, url: str, data: bytes, receive: Receive, send: Send, count: Counter) -> Response | None:
+    async def answer(self, posted: Posted, receive: Receive, send: Send, count: Counter) -> Response | None:
         """Parses on another thread, so that a long prompt holds up no stream."""
-        model, name = self._model, self.options.name
-        if compute := _WITHOUT_A_PASS.get(url):
-            return await asyncio.to_thread(lambda: json_response(compute(model.runtime, name, parse(data))))
-        exchange = await asyncio.to_thread(lambda: openai_api.prepare(model, url, parse(data), name=name))
+        runtime, naming = self._model.runtime, self.card.naming
+        if compute := _WITHOUT_A_PASS.get(posted.url):
+            return await asyncio.to_thread(lambda: json_response(compute(runtime, naming, parse(posted.data))))
+        exchange = await asyncio.to_thread(self._prepare, posted)
         if (choices := len(exchange.choices)) > self.options.max_queue:
             raise ApiError(400, f"{choices:,} choices can never fit the queue of {self.options.max_queue:,}", "n")
         with self._places(choices - 1), self._running(exchange, receive, count) as progress:
@@ -64,6 +65,15 @@ class LocalService(Service):
                 while not job.done.is_set():
                     await progress()
             return await asyncio.to_thread(lambda: json_response(exchange.response()))
+
+    def _prepare(self, posted: Posted) -> Exchange:
+        exchange = openai_api.prepare(self._model, posted.url, parse(posted.data), self.card.naming)
+        # Were caches shared, a client could read another's prompt token by token, from timings or from the metrics.
+        asker = posted.client, exchange.request.user, exchange.request.safety_identifier
+        scope = hashlib.sha256(ascii(asker).encode()).digest()
+        for job in exchange.jobs:
+            job.cache_scope = scope
+        return exchange
 
     @contextlib.contextmanager
     def _running(self, exchange: Exchange, receive: Receive, count: Counter) -> Iterator[Callable[[], Awaitable[None]]]:

@@ -22,22 +22,24 @@ from starlette.types import Message, Receive, Send
 
 from samebits.api.model import Model
 from samebits.cluster import Copies
-from samebits.errors import SamebitsError
+from samebits.errors import CheckpointError, SamebitsError
 from samebits.openai_api import ApiError, api_error
 from samebits.server.gate import error_response
 from samebits.server.local import LocalService
 from samebits.server.metrics import Work
-from samebits.server.service import STOPPED, Card, Counter, Options, Service
+from samebits.server.service import STOPPED, Card, Counter, Options, Posted, Service
 from samebits.server.wire import events
 
 _ATTEMPTS = 4
 
 
 class Replica:
-    def __init__(self, load: Callable[[], Model], options: Options) -> None:
+    def __init__(self, load: Callable[[], Model], card: Card, options: Options) -> None:
         self._service = LocalService(load(), options)
+        if self._service.card.default_temperature != card.default_temperature:
+            raise CheckpointError("its generation_config.json gives another default temperature")
 
-    async def __call__(self, url: str, data: bytes) -> AsyncIterator[list[Message | Response | list[Work]]]:
+    async def __call__(self, posted: Posted) -> AsyncIterator[list[Message | Response | list[Work]]]:
         """A stream's messages or a whole response, and the work that it took. What is ready travels together."""
         outbox: asyncio.Queue[Any] = asyncio.Queue()
         left: asyncio.Future[Message] = asyncio.Future()
@@ -45,7 +47,7 @@ class Replica:
         async def work() -> None:
             try:
                 outbox.put_nowait(
-                    await self._service.answer(url, data, lambda: asyncio.shield(left), outbox.put, outbox.put_nowait)
+                    await self._service.answer(posted, lambda: asyncio.shield(left), outbox.put, outbox.put_nowait)
                 )
             except SamebitsError as error:
                 outbox.put_nowait(error_response(api_error(error)))
@@ -105,9 +107,9 @@ class ReplicaService(Service):
         super().__init__(card, options)
         self._handle = handle.options(stream=True)
 
-    async def answer(self, url: str, data: bytes, receive: Receive, send: Send, count: Counter) -> Response | None:
+    async def answer(self, posted: Posted, receive: Receive, send: Send, count: Counter) -> Response | None:
         relay = _Relay(send, count)
-        relaying = asyncio.create_task(relay.run(lambda: self._handle.remote(url, data)))
+        relaying = asyncio.create_task(relay.run(lambda: self._handle.remote(posted)))
         departure = asyncio.ensure_future(receive())
         try:
             try:
@@ -139,7 +141,8 @@ def _load(copies: Copies) -> Model:
 
 @contextlib.contextmanager
 def serving_replicas(copies: Copies, options: Options) -> Iterator[ReplicaService]:
-    card, name = copies.inspect(Card.of), f"samebits-{secrets.token_hex(4)}"
+    card = copies.inspect(partial(Card.of, served_name=options.served_name))
+    name = f"samebits-{secrets.token_hex(4)}"
     keyless = replace(options, api_key=None)  # others may be able to read a cluster's deployments
     quiet = {"log_level": "ERROR", "enable_access_log": False}
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)  # Serve resets its level
@@ -154,7 +157,7 @@ def serving_replicas(copies: Copies, options: Options) -> Iterator[ReplicaServic
     )
     try:
         try:
-            application = deployment.bind(partial(_load, copies.expecting(card.fingerprint)), keyless)
+            application = deployment.bind(partial(_load, copies.expecting(card.fingerprint)), card, keyless)
             handle = serve.run(application, name=name, route_prefix=None)
         except RuntimeError as error:
             raise SamebitsError(f"a replica did not start: {str(error).strip().splitlines()[-1]}") from None

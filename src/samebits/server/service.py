@@ -5,7 +5,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -13,6 +13,8 @@ from starlette.types import Receive, Scope, Send
 
 from samebits.api.model import Model
 from samebits.openai_api import ApiError, tokens
+from samebits.openai_api.defaults import default_temperature
+from samebits.openai_api.naming import Naming
 from samebits.server.metrics import Metrics, Work
 
 BODY_SECONDS = 120  # for a body to arrive, since it holds a place in the queue
@@ -23,7 +25,7 @@ Counter = Callable[[list[Work]], None]
 
 @dataclass(frozen=True)
 class Options:
-    name: str  # what requests call the model
+    served_name: str | None
     api_key: str | None
     max_body: int  # bytes
     max_queue: int  # replies, running or waiting
@@ -33,13 +35,24 @@ class Options:
 class Card:
     """What the server says of its model without asking it."""
 
+    naming: Naming
     fingerprint: str
+    default_temperature: float
     context_length: int
     named_tokens: dict[str, Any]
 
     @classmethod
-    def of(cls, model: Model) -> "Card":
-        return cls(model.fingerprint, model.context_length, tokens.named_tokens(model.runtime))
+    def of(cls, model: Model, served_name: str | None) -> "Card":
+        runtime, naming = model.runtime, Naming.for_clients(model.runtime.recipe, served_name)
+        return cls(
+            naming, model.fingerprint, default_temperature(runtime), model.context_length, tokens.named_tokens(runtime)
+        )
+
+
+class Posted(NamedTuple):
+    url: str
+    data: bytes
+    client: str  # its address
 
 
 class Service(abc.ABC):
@@ -52,13 +65,14 @@ class Service(abc.ABC):
 
     async def post(self, url: str, scope: Scope, receive: Receive, send: Send) -> None:
         with self._places(1):
-            data = await self._body(Request(scope, receive))
-            response = await self.answer(url, data, receive, send, self.metrics.count_work)
+            request = Request(scope, receive)
+            posted = Posted(url, await self._body(request), request.client.host if request.client else "")
+            response = await self.answer(posted, receive, send, self.metrics.count_work)
         if response:
             await response(scope, receive, send)
 
     @abc.abstractmethod
-    async def answer(self, url: str, data: bytes, receive: Receive, send: Send, count: Counter) -> Response | None:
+    async def answer(self, posted: Posted, receive: Receive, send: Send, count: Counter) -> Response | None:
         """Gives a whole response, or sends a stream. `receive` returns when the client has left."""
 
     @contextlib.contextmanager
