@@ -102,3 +102,46 @@ def test_a_real_vocabulary_writes_forced_text_with_its_usual_tokens():
         output = model.chat("Hello", json_schema=schema)
         assert json.loads(output.text) == schema["const"]
         assert output.token_ids[:8] == model.encode(output.text)[:8] and "grammar" in output.stats.proposers
+
+
+def chain_of_rules(links, link='r{}: "a" r{}'):
+    return "\n".join(["start: r0", *(link.format(i, i + 1) for i in range(links)), f'r{links}: "b"'])
+
+
+LINKS = {str(link): {"items": {"$ref": f"#/$defs/{link + 1}"}} for link in range(3000)}
+DEEP_SCHEMA = json.dumps({"$ref": "#/$defs/0", "$defs": LINKS | {"3000": {}}})
+TOO_DEEP = {
+    "rules": chain_of_rules(5000),
+    "terminals": chain_of_rules(5000).replace("r", "R").replace("staRt", "start"),
+    "brackets": chain_of_rules(300, "r{}: " + '("a" ' * 25 + "r{}" + ")?" * 25),
+    "comments": chain_of_rules(5000, 'r{}: /"/ "#" r{} // "'),
+    "conditions": 'start: p::0\np::_ : "a" %if ' + "not(" * 190_000 + "true" + ")" * 190_000,
+    "schema": f"start: %json {DEEP_SCHEMA}",
+    "json": f'{{"grammars": [{{"json_schema": {DEEP_SCHEMA}}}]}}',
+}
+
+
+@pytest.mark.parametrize("kind", TOO_DEEP)
+def test_a_grammar_that_would_overflow_the_stack_is_refused(plain, kind):
+    with pytest.raises(samebits.InputError, match="could nest|written in Lark"):
+        plain.generate("a", grammar=TOO_DEEP[kind])
+
+
+def test_the_deepest_grammar_that_is_allowed_works_and_so_does_a_wide_one(plain):
+    assert plain.generate("a", grammar=chain_of_rules(1499), max_tokens=2).text == "aa"
+    words = [f'W{i}: "a(:{i}"i' for i in range(1900)]
+    wide = "\n".join(["start: " + " | ".join(f"W{i}" for i in range(1900)), *words])
+    assert re.fullmatch(r"[aA]\(:\d+", plain.generate("a", grammar=wide).text)
+
+
+def test_a_long_literal_is_not_tokenised_whole_for_each_token(monkeypatch):
+    literal = "é🦩 and more " * 3000
+    with load_tiny(config=CONFIG, threads=1, draft="self", draft_tokens=5) as model:
+        tokenizer, lengths = model.runtime.tokenizer, []
+        encode = tokenizer.encode_plain
+        monkeypatch.setattr(
+            tokenizer, "encode_plain", lambda text, ends: lengths.append(len(text)) or encode(text, ends)
+        )
+        output = model.generate("a", json_schema={"const": literal}, max_tokens=60)
+    assert bytes(output.token_ids) == f'"{literal}'.encode()[:60]
+    assert max(lengths) <= 4096 and len(lengths) <= 60 + 3

@@ -10,10 +10,20 @@ import numpy as np
 from samebits.errors import InputError, SamebitsError
 from samebits.state.prefixes import common_length
 from samebits.text import Tokenizer
+from samebits.text.grammar_depth import require_shallow
 
 _REMEMBERED_GRAMMARS = 32
 _LONGEST_MESSAGE = 300
+_FORCED_BYTES = 4096  # of forced text, that are tokenised at once
 _QUOTED_GRAMMAR = re.compile(r"\n *\d+ \| |<non-verbose/>")
+
+
+@functools.cache
+def library_version() -> str:
+    """For a result's record, since which tokens a grammar allows is llguidance's decision."""
+    from importlib.metadata import version
+
+    return version("llguidance")
 
 
 class _Vocabulary:
@@ -29,7 +39,11 @@ class _Vocabulary:
         self.eos_token_id, self._tokenizer, self._end_ids = end_ids[0], tokenizer, end_ids
 
     def __call__(self, text: bytes) -> list[int]:
-        """llguidance makes the model write forced text with these tokens, which are the ones that it was trained on."""
+        """llguidance makes the model write forced text with these tokens, which are the ones that it was trained on.
+
+        It asks about all of the remaining text before every token, and takes the first.
+        """
+        text = text[:_FORCED_BYTES].decode(errors="ignore").encode()
         ids = self._tokenizer.encode_plain(text.decode(), self._end_ids)
         if b"".join(self.tokens[token] for token in ids) == text:
             return ids
@@ -54,25 +68,32 @@ class Grammars:
         wrapped = llguidance.TokenizerWrapper(_Vocabulary(tokenizer, size, ends))
         tokens = llguidance.LLTokenizer(wrapped, eos_token=ends)
         limits = llguidance.LLParserLimits(verbose_errors=False)
-        compile_grammar = functools.partial(llguidance.LLMatcher, tokens, log_level=0, limits=limits)
+
+        def compile_grammar(grammar: str) -> Any:
+            require_shallow(grammar)
+            return llguidance.LLMatcher(tokens, grammar, log_level=0, limits=limits)
+
+        self._size = size
         self._compiled = functools.lru_cache(_REMEMBERED_GRAMMARS)(compile_grammar)
 
     def start(self, grammar: str) -> "Constraint":
         # A matcher's limits count work that it has not yet cached, so every reply starts from an unused one.
-        return Constraint(self._compiled(grammar).deep_copy())
+        return Constraint(self._compiled(grammar).deep_copy(), self._size)
 
 
 class Constraint:
     """Follows one reply. Drafters get a matcher of their own, so nothing that they try can reach a pick."""
 
-    def __init__(self, matcher: Any) -> None:
-        self._matcher = matcher
+    def __init__(self, matcher: Any, vocabulary: int) -> None:
+        self._matcher, self._vocabulary = matcher, vocabulary
         self._scout: Any = None
         self._ahead: list[int] = []  # what the scout has consumed beyond the reply
+        self._forced: list[int] = []  # kept, since finding them tokenises their text
         self._require_sound()
 
     def push(self, token: int) -> None:
         self._matcher.consume_token(token)
+        self._forced = self._forced[1:] if self._forced[:1] == [token] else []
         if self._scout:
             if self._scout_to([token]):
                 self._ahead = []
@@ -87,11 +108,15 @@ class Constraint:
 
     def allowed_after(self, ahead: Sequence[int]) -> np.ndarray | None:
         """For drafters. None if the grammar does not allow `ahead` itself."""
+        if common_length(ahead, self._forced) == len(ahead) < len(self._forced):
+            return np.arange(self._vocabulary) == self._forced[len(ahead)]
         return _mask(self._scout) if self._scout_to(ahead) else None
 
     def forced(self) -> list[int]:
         """For drafters: the next tokens, as far as the grammar leaves no choice."""
-        return self._scout.compute_ff_tokens() if self._scout_to(()) else []
+        if not self._forced and self._scout_to(()):
+            self._forced = self._scout.compute_ff_tokens()
+        return self._forced
 
     def _scout_to(self, ahead: Sequence[int]) -> bool:
         if not self._scout or self._scout.is_error():

@@ -11,23 +11,6 @@ ANY_TEXT = r"/(.|\n)*/"
 SPACE = r"/[ \n]{1,2}/?"
 # Where whitespace is free, a model can write it for ever. A schema's own "x-guidance" overrides this.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-DEEPEST_REFERENCES = 1000  # llguidance follows $ref by recursion, and overflowing its stack would end the process
-
-
-def _reference_depth(schema: Mapping[str, Any]) -> int:
-    """A bound: a path follows each target once, from as deep as any reference to it lies."""
-    references: list[tuple[str, int]] = []
-    has_scopes = False  # under which one spelling can name several targets
-    pending: list[tuple[Any, int]] = [(schema, 0)]
-    for value, depth in pending:
-        if isinstance(value, Mapping):
-            has_scopes |= depth > 0 and any(isinstance(value.get(key), str) for key in ("$id", "id"))
-            if isinstance(target := value.get("$ref"), str):
-                references.append((target, depth))
-            value = list(value.values())
-        if isinstance(value, list | tuple):
-            pending += [(item, depth + 1) for item in value]
-    return sum(depth for _, depth in (references if has_scopes else dict(references).items()))
 
 
 class Lark:
@@ -47,8 +30,6 @@ class Lark:
             text = json.dumps({"x-guidance": _LAYOUT, **schema}, allow_nan=False)
         except (TypeError, ValueError, RecursionError) as error:
             raise InputError(f"the schema is not JSON data: {error}") from None
-        if (depth := _reference_depth(schema)) > DEEPEST_REFERENCES:
-            raise InputError(f"the schema's $refs could nest {depth:,} deep, over the limit of {DEEPEST_REFERENCES:,}")
         return self.rule(f"%json {text}")
 
     def marker(self, text: str) -> str:
