@@ -5,10 +5,11 @@ from samebits.openai_api import ApiError, api_error, prepare
 from samebits.openai_api.naming import Naming
 
 
-def answer(model, url, body, served_name=None, **options):
+def answer(model, url, body, served_name=None, naming=None, **options):
     """The status and the body. The options are those of `prepare`."""
+    naming = naming or Naming.for_clients(model.runtime.recipe, served_name)
     try:
-        exchange = prepare(model, url, body, Naming.for_clients(model.runtime.recipe, served_name), **options)
+        exchange = prepare(model, url, body, naming, **options)
         if exchange.request.stream:
             raise ApiError(400, "stream is not available here", "stream")
         model.runtime.engine.run(exchange.jobs)

@@ -13,6 +13,7 @@ import samebits
 from samebits import openai_api, system, text_files
 from samebits.batch import BatchWorker
 from samebits.batch.worker import seed_of
+from samebits.openai_api.naming import Naming
 
 CHAT = [{"role": "user", "content": "Hé"}]
 OPTIONS = ["--max-tokens", 6, "--temperature", 1]
@@ -61,7 +62,8 @@ def test_each_kind_of_row_equals_the_api(batch, out, api):
     assert bad["results"] is None and bad["error"] == {"code": "invalid_request", "message": "the prompt is empty"}
     body = {"messages": CHAT, "seed": seed_of(3, 5), **options}
     response = request["response"]
-    assert (response["status_code"], response["body"]) == answer(api, openai_api.CHAT, body, repeatable=True)
+    expected = answer(api, openai_api.CHAT, body, naming=Naming(api.name), repeatable=True)
+    assert (response["status_code"], response["body"]) == expected
     assert ids["results"][0]["digest"] == api.generate([5, 6], max_tokens=2).digest
     assert (prompt["id"], chat["metadata"], request["custom_id"]) == (7, ROWS[1]["metadata"], "x")
     assert len({seed_of(seed, line) for seed in range(9) for line in range(9)}) == 81

@@ -64,5 +64,15 @@ def test_what_is_shown_must_be_what_the_record_holds(served):
     assert part_that_differs(chat, lambda c: c["logprobs"]["content"][3].update(logprob=0))[1] == "logprobs"
     assert part_that_differs(text, lambda c: c.update(text="Not " + c["text"]))[1] == "text"
     assert part_that_differs(call, lambda c: c["message"]["tool_calls"][0]["function"].update(name="g"))[1] == "text"
+    rivals, echo = served.chat(logprobs=True, top_logprobs=2, **SAMPLED), served.complete("Once", echo=True, logprobs=2)
+    for response, change in [
+        (rivals, lambda logprobs: logprobs["content"][3]["top_logprobs"].reverse()),
+        (rivals, lambda logprobs: logprobs["content"][3].update(token="Yes")),
+        (echo, lambda logprobs: logprobs["token_logprobs"].__setitem__(2, 0)),
+        (echo, lambda logprobs: logprobs["top_logprobs"][2].update(Yes=0)),
+    ]:
+        assert part_that_differs(response, lambda c, change=change: change(c["logprobs"]))[1] == "logprobs"
+    cut_off = served.complete("Once", max_tokens=1, seed=0)
+    assert part_that_differs(cut_off, lambda c: c.update(finish_reason="stop"))[1] == "finish_reason"
     with pytest.raises(samebits.InputError, match="choice 1: this is not a result"):
         part_that_differs(chat, lambda choice: choice.pop("samebits"))

@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+import importlib.metadata
 import json
 import math
 import shutil
@@ -95,6 +96,15 @@ def test_each_change_is_named(model):
     ]:
         mismatch = only_mismatch(record | change, model)
         assert (mismatch.part, mismatch.token) == (part, token), change.keys()
+
+
+def test_another_llguidance_is_named_where_a_constrained_reply_differs(model):
+    record = model.generate("Once", json_schema={"type": "boolean"}).to_record()
+    assert record["versions"]["llguidance"] == importlib.metadata.version("llguidance")
+    assert "llguidance" not in model.generate("Once", max_tokens=1).to_record()["versions"]
+    record["versions"]["llguidance"] = "0.1"
+    assert samebits.replay(record, model)
+    assert "ran on llguidance '0.1'" in only_mismatch(record | {"token_ids": [1]}, model).message
 
 
 def test_the_part_of_the_model_that_differs_is_named(model):

@@ -103,7 +103,7 @@ def test_a_forced_call_follows_its_schema_and_drafts_change_nothing(dialect, too
         jsonschema.validate(json.loads(call.function.arguments), SCHEMAS[call.function.name])
         assert tool_choice == "required" or call.function.name == "roll"
     with load_dialect(dialect.dialect) as plain:
-        assert answer(plain, CHAT, {"messages": HELLO, **body})[1]["choices"] == response.to_dict()["choices"]
+        assert answer(plain, CHAT, {"messages": HELLO, **body}, NAME)[1]["choices"] == response.to_dict()["choices"]
 
 
 def test_several_calls_unless_the_request_or_the_convention_has_one(dialect, script):

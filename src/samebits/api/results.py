@@ -11,6 +11,7 @@ import numpy as np
 
 from samebits.engine.rows import TokenLogprob
 from samebits.engine.stats import Stats
+from samebits.sampling.grammar import library_version
 from samebits.sampling.settings import Settings
 from samebits.text import Word, group_words
 
@@ -39,6 +40,8 @@ def _plain(value: Any) -> Any:
 
 def _fields(result: "Output | Score", *left_out: str) -> dict[str, Any]:
     own = {name: value for name, value in vars(result).items() if name not in ("origin", *left_out)}
+    if isinstance(result, Output) and result.settings.grammar is not None:
+        own["versions"] = result.origin.get("versions", {}) | {"llguidance": library_version()}
     return _plain({**result.origin, **own, "digest": result.digest})
 
 

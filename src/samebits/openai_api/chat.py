@@ -10,7 +10,8 @@ from samebits.api.runtime import Runtime
 from samebits.engine.generation import GenerationJob
 from samebits.errors import InputError
 from samebits.openai_api.errors import ApiError
-from samebits.openai_api.exchange import Choice, Exchange, token_text
+from samebits.openai_api.exchange import Choice, Exchange
+from samebits.openai_api.logprobs import chat_entry
 from samebits.openai_api.naming import Naming
 from samebits.openai_api.schema import ChatRequest, Conversation, Function, Json, Message, NamedTool
 from samebits.text.lark import Lark
@@ -136,9 +137,4 @@ class _ChatChoice(Choice):
 
     def _logprob(self, position: int) -> Json:
         top = self.job.top_logprobs[position] if self._request.top_logprobs else ()
-        own = self._describe(self.token(position), self.job.logprobs[position])
-        return own | {"top_logprobs": [self._describe(*each) for each in top]}
-
-    def _describe(self, token: int, logprob: float) -> Json:
-        spelled = self.runtime.tokenizer.spelling[token]
-        return {"token": token_text(spelled), "logprob": logprob, "bytes": list(spelled)}
+        return chat_entry(self.runtime.tokenizer.spelling, self.token(position), self.job.logprobs[position], top)

@@ -10,7 +10,8 @@ from samebits.api.runtime import Runtime
 from samebits.engine.generation import GenerationJob
 from samebits.engine.rows import TokenLogprob
 from samebits.openai_api.errors import ApiError
-from samebits.openai_api.exchange import Choice, Exchange, token_text
+from samebits.openai_api.exchange import Choice, Exchange
+from samebits.openai_api.logprobs import likeliest, token_text
 from samebits.openai_api.naming import Naming
 from samebits.openai_api.schema import MOST_CHOICES, CompletionRequest, Json
 from samebits.text import ScoredText
@@ -104,22 +105,11 @@ class _TextChoice(Choice):
     def _fields(self, text: str, entries: list[Entry]) -> Json:
         if self._request.logprobs is None:
             return {"text": text, "logprobs": None}
+        spelling = self.runtime.tokenizer.spelling
         logprobs = {
-            "tokens": [self._name(token) for token, *_ in entries],
+            "tokens": [token_text(spelling[token]) for token, *_ in entries],
             "token_logprobs": [logprob for _, logprob, *_ in entries],
-            "top_logprobs": [self._likeliest(token, logprob, top) for token, logprob, top, _ in entries],
+            "top_logprobs": [likeliest(spelling, token, logprob, top) for token, logprob, top, _ in entries],
             "text_offset": [offset for *_, offset in entries],
         }
         return {"text": text, "logprobs": logprobs}
-
-    def _likeliest(self, token: int, logprob: float | None, top: Sequence[TokenLogprob] | None) -> Json | None:
-        """With the token itself. Of two that are spelled alike, the likelier stays."""
-        if logprob is None:
-            return None
-        named: Json = {}
-        for each, value in (*(top or ()), (token, logprob)):
-            named.setdefault(self._name(each), value)
-        return named
-
-    def _name(self, token: int) -> str:
-        return token_text(self.runtime.tokenizer.spelling[token])

@@ -138,11 +138,3 @@ def _raise_any(jobs: Sequence[Job]) -> None:
     for job in jobs:
         if job.error:
             raise job.error
-
-
-def token_text(spelled: bytes) -> str:
-    """A token that is not whole characters is written as OpenAI writes it, so different tokens stay apart."""
-    try:
-        return spelled.decode()
-    except UnicodeDecodeError:
-        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in spelled)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from samebits.api import checks, generating, options, scoring
+from samebits.api.results import Output
 from samebits.api.runtime import Runtime
 from samebits.backends.interface import PassResult
 from samebits.engine.generation import GenerationJob
@@ -31,13 +32,23 @@ def first_mismatch(runtime: Runtime, claim: Claim) -> Mismatch | None:
     if "context_token_ids" in record:
         return _replay_score(runtime, record, tokens)
     prompt = runtime.ids("prompt_token_ids", record.get("prompt_token_ids"))
-    found = _replay_reply(runtime, record, prompt, tokens)
+    shown = claim.shown.logprobs if claim.shown else []
+    output = _replay_reply(runtime, record, _settings(runtime, record, len(tokens), shown), prompt, tokens)
+    found = output.to_dict()
     mismatch = _compare(record, found)
-    if not found["finish_reason"] and (not mismatch or mismatch.token is None):
-        return Mismatch("token_ids", f"token {len(tokens)} is missing: the model goes on", len(tokens))
-    if not mismatch and claim.shown and (name := claim.shown.first_untrue(runtime.tokenizer, found)):
+    if not output.finish_reason and (not mismatch or mismatch.token is None):
+        mismatch = Mismatch("token_ids", f"token {len(tokens)} is missing: the model goes on", len(tokens))
+    if mismatch:
+        return dataclasses.replace(mismatch, message=mismatch.message + _other_llguidance(record, found))
+    if claim.shown and (name := claim.shown.first_untrue(runtime, output)):
         return Mismatch(name, f"the response shows other {name} than its record holds")
-    return mismatch
+    return None
+
+
+def _other_llguidance(record: Record, found: Record) -> str:
+    versions, ours = record.get("versions"), found["versions"].get("llguidance")
+    theirs = versions.get("llguidance", ours) if ours and isinstance(versions, Mapping) else ours
+    return "" if theirs == ours else f"; its grammar ran on llguidance {reprlib.repr(theirs)}, and this is {ours!r}"
 
 
 def _replay_score(runtime: Runtime, record: Record, tokens: list[int]) -> Mismatch | None:
@@ -56,11 +67,10 @@ def _replay_score(runtime: Runtime, record: Record, tokens: list[int]) -> Mismat
     return mismatch
 
 
-def _replay_reply(runtime: Runtime, record: Record, prompt: list[int], tokens: list[int]) -> dict[str, Any]:
+def _replay_reply(runtime: Runtime, record: Record, settings: Settings, prompt: list[int], tokens: list[int]) -> Output:
     """The model's reply, up to the first token that the record has wrong."""
     runtime.require_fit("the prompt", prompt, room=1)
     runtime.require_fit("the prompt with its reply", prompt + tokens)
-    settings = _settings(runtime, record, len(tokens))
     seed = checks.integer("seed", record.get("seed"), 0, generating.LARGEST_SEED)
     sample = checks.integer("sample_index", record.get("sample_index"), 0, options.MOST_SAMPLES - 1)
     sampler = generating.make_sampler(runtime, settings, seed, sample, prompt)
@@ -79,19 +89,21 @@ def _replay_reply(runtime: Runtime, record: Record, prompt: list[int], tokens: l
 
     if tokens and not job.finish_reason:
         runtime.engine.run_one(ReadJob(text[:-1], len(prompt) - 1, read, wants_hidden=job.wants_hidden))
-    return generating.output_of(runtime, job).to_dict()
+    return dataclasses.replace(generating.output_of(runtime, job), origin=runtime.origin())
 
 
-def _settings(runtime: Runtime, record: Record, length: int) -> Settings:
+def _settings(runtime: Runtime, record: Record, length: int, shown: list[Any]) -> Settings:
+    """`shown` are the log-probs of a response, whose record leaves out the likeliest tokens."""
     if not isinstance(given := record.get("settings"), Mapping):
         raise InputError(f"settings must be a JSON object, not {reprlib.repr(given)}")
     given = dict(given)
     checks.known_names(given, list(vars(Settings())), {})
     if isinstance(biases := given.get("logit_bias"), Mapping):  # JSON has no infinity
         given["logit_bias"] = {key: -math.inf if bias == -sys.float_info.max else bias for key, bias in biases.items()}
-    left_out = {name: None for name in ("top_logprobs", "hidden_states") if name not in record}
+    held = {"top_logprobs": shown, **record} if shown else record
+    left_out = {name: None for name in ("top_logprobs", "hidden_states") if name not in held}
     settings = options.resolve(Settings(), given | left_out, runtime.program)
-    _require_held(record, "top_logprobs", settings.top_logprobs * length)
+    _require_held(held, "top_logprobs", settings.top_logprobs * max(length, len(shown) - 1))
     _require_held(record, "hidden_states", len(settings.hidden_states) * max(length * runtime.program.hidden_width, 1))
     return settings
 
