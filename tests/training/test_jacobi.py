@@ -107,6 +107,10 @@ def test_a_resumed_run_equals_an_unbroken_one(base, prompts, tmp_path):
         train_jacobi(base, prompts, broken, recipe, threads=1, checkpoint_seconds=0, report=interrupt)
     with pytest.raises(samebits.InputError, match="differs in: seed"):
         train_jacobi(base, prompts, broken, Recipe(**vars(recipe) | {"seed": 1}))
+    save_tiny_llama(Path(base), edit=lambda arrays: arrays["model.norm.weight"].fill(2))
+    with pytest.raises(samebits.InputError, match="differs in: fingerprint"):
+        train_jacobi(base, prompts, broken, recipe, threads=1)
+    save_tiny_llama(Path(base))
     train_jacobi(base, prompts, broken, recipe, threads=1, report=lambda *step: steps.append(step))
     assert len(steps) == 3
     assert len({(tmp_path / run / "adapter_model.safetensors").read_bytes() for run in ("whole", "broken")}) == 1
@@ -114,9 +118,16 @@ def test_a_resumed_run_equals_an_unbroken_one(base, prompts, tmp_path):
         train_jacobi(base, prompts, broken, recipe)
 
 
+def test_null_columns_are_left_out_and_a_learning_rate_of_0_learns_nothing(base, tmp_path):
+    (tmp_path / "rows").write_text('{"prompt": "One", "messages": null}\n')
+    recipe = Recipe(block=4, max_tokens=12, epochs=2, lora_rank=2, learning_rate=0)
+    train_jacobi(base, tmp_path / "rows", tmp_path / "out", recipe, threads=1)
+    assert_same_replies(replies(base, lora=tmp_path / "out"), replies(base))
+
+
 def test_an_unfinished_run_of_format_1_opens(tmp_path):
     shutil.copytree(Path(__file__).parent / "version_1", tmp_path / "run")
-    progress = Progress(tmp_path / "run", {"block": 4})
+    progress = Progress(tmp_path / "run", {"block": 4, "fingerprint": "which the first runs did not keep"})
     assert [len(each.reply) for each in progress.trajectories()] == [12, 12]
     assert progress.checkpoint()["schedule"]["last_epoch"] == 1
 

@@ -25,7 +25,7 @@ class Progress:
         described, run = self._folder / "run.json", {"format": FORMAT, **run}
         if described.exists():
             earlier = read_json_object(described)
-            if changed := [name.replace("_", "-") for name in run if earlier.get(name) != run[name]]:
+            if changed := [name.replace("_", "-") for name in run if earlier.get(name, run[name]) != run[name]]:
                 raise InputError(f"{output} holds an unfinished run that differs in: {', '.join(changed)}")
         elif output.exists() and any(output.iterdir()):
             raise InputError(f"{output} is not empty: name a new folder")

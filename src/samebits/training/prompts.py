@@ -24,6 +24,8 @@ def read_prompts(path: Path, source: Source) -> list[list[int]]:
 
 
 def _encode(row: Any, source: Source) -> list[int]:
+    if isinstance(row, dict):  # a table writes null for the columns that a row does not use
+        row = {key: value for key, value in row.items() if value is not None}
     match row:
         case {"messages": _, "prompt": _}:
             raise InputError('it has both "messages" and "prompt"')

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from samebits import system
+from samebits.api.loading import load
 from samebits.api.origin import short_hash
 from samebits.api.source import Source, source_of
 from samebits.checkpoints import open_checkpoint
@@ -43,8 +44,10 @@ def train_jacobi(
     torch.set_num_threads(threads or system.usable_cores())
     if source.program.coded or checkpoint.is_standard:
         raise CheckpointError(f"{name} is quantised or a GGUF file: train the original, in transformers' format")
+    with load(source, draft=None, threads=threads, generation_config=False) as engine:
+        fingerprint = engine.fingerprint  # a folder's name does not say that its weights are the same
     model = load_with_transformers(checkpoint.folder, "bfloat16" if recipe.bfloat16 and recipe.lora_rank else "float32")
-    described = {"model": name, "revision": source.revision, "prompts": short_hash(prompts)}
+    described = {"model": name, "revision": source.revision, "fingerprint": fingerprint, "prompts": short_hash(prompts)}
     progress = Progress(output, described | dataclasses.asdict(recipe))
 
     def remaining(done: int) -> Iterator[Trajectory]:

@@ -40,7 +40,7 @@ def tune(
     order = [index for _ in range(recipe.epochs) for index in draw.sample(range(count), count)]
     steps = math.ceil(len(order) / recipe.batch_size)
     weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-    peak = recipe.learning_rate or (2e-4 if recipe.lora_rank else 2e-5)
+    peak = (2e-4 if recipe.lora_rank else 2e-5) if recipe.learning_rate is None else recipe.learning_rate
     optimizer = torch.optim.AdamW(weights.values(), peak, weight_decay=0.0, fused=True)
     schedule = transformers.get_cosine_schedule_with_warmup(optimizer, int(_WARM_UP * steps), steps)
     if saved := progress.checkpoint():
