@@ -1,4 +1,4 @@
-"""samebits as a model of lm-evaluation-harness. It splits and truncates texts as that harness's `hf` model does."""
+"""samebits as a model of lm-evaluation-harness. It splits and windows texts as that harness's `hf` model does."""
 
 import logging
 import math
@@ -55,6 +55,7 @@ class SamebitsLM(TemplateLM):
         self.model = pretrained if isinstance(pretrained, Model) else load(pretrained, **load_options)
         context = self.model.context_length
         self.max_length = context if max_length is None else checks.integer("max_length", max_length, 1, context)
+        self._may_cut = max_length is not None
         self.max_gen_toks, self._seed = max_gen_toks, checks.integer("seed", seed, 0, 1 << 63)
         self._add_bos, self._template_kwargs = add_bos_token, template_kwargs
 
@@ -107,7 +108,7 @@ class SamebitsLM(TemplateLM):
             if not ids:
                 raise InputError(f"the continuation {texts and texts[1]!r} adds no token to its context")
             by_context[tuple(context[-self._room_beside(len(ids) - 1) :])].append(choice)
-        self._warn_of_cuts(sum(len(context) + len(ids) - 1 > self.max_length for _, context, ids in requests))
+        self._allow_cuts(sum(len(context) + len(ids) - 1 > self.max_length for _, context, ids in requests))
         # Sorting brings contexts that begin alike together, while their start is in the prefix cache.
         for contexts in self._batches(sorted(by_context), "Scoring contexts", disable_tqdm):
             score_continuations(self.model.runtime, {context: by_context[context] for context in contexts})
@@ -134,7 +135,7 @@ class SamebitsLM(TemplateLM):
             options = self._options(requests[indices[0]].args[1])
             room = self._room_beside(options["max_tokens"])
             prompts = {index: self.tok_encode(requests[index].args[0]) or [self.prefix_token_id] for index in indices}
-            self._warn_of_cuts(sum(len(prompt) > room for prompt in prompts.values()))
+            self._allow_cuts(sum(len(prompt) > room for prompt in prompts.values()))
             for batch in self._batches(indices, "Generating", disable_tqdm):
                 ids = [prompts[index][-room:] for index in batch]
                 outputs = self.model.generate(ids, **{"seed": [seeds[index] for index in batch], **options})
@@ -159,7 +160,12 @@ class SamebitsLM(TemplateLM):
             )
         return self.max_length - tokens
 
-    def _warn_of_cuts(self, count: int) -> None:
+    def _allow_cuts(self, count: int) -> None:
+        if count and not self._may_cut:
+            raise InputError(
+                f"{count:,} requests do not fit the context of {self.max_length:,} tokens: use fewer examples, "
+                f"or let them lose their start with --max-length {self.max_length} (max_length= in Python)"
+            )
         if count:
             logger.warning("%d requests lose their start, to fit a context of %d tokens", count, self.max_length)
 

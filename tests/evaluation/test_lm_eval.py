@@ -156,6 +156,14 @@ def test_a_context_is_read_once(state_kind):
     assert rows == fewest if state_kind in ("llama", "gemma3_text") else rows <= fewest + len(shots) + 3
 
 
+def test_a_request_loses_its_start_only_if_asked_to(loaded):
+    long = "a" * (loaded.context_length + 1)
+    for method, asked in [("loglikelihood", (long, "b")), ("generate_until", (long, {"max_gen_toks": 1}))]:
+        with pytest.raises(samebits.InputError, match=f"--max-length {loaded.context_length}"):
+            getattr(SamebitsLM(loaded), method)(requests(asked))
+        assert len(getattr(SamebitsLM(loaded, max_length=loaded.context_length), method)(requests(asked))) == 1
+
+
 def test_repeats_are_different_samples_that_repeat(loaded):
     [request] = requests(("Once", {"until": [], "max_gen_toks": 9, "do_sample": True}))
     texts = SamebitsLM(loaded, seed=5).generate_until([request] * 3)
@@ -171,7 +179,10 @@ def test_the_command(loaded, folder, tmp_path, capsys):
     app.command()(with_option_groups(command))
 
     def run(*flags):
-        app(["--include-path", str(folder), "--limit", "2", *map(str, flags)], standalone_mode=False)
+        app(
+            ["--include-path", str(folder), "--limit", "2", "--max-length", "512", *map(str, flags)],
+            standalone_mode=False,
+        )
         return capsys.readouterr().out
 
     printed = json.loads(run("--tasks", "choose, write", "--num-fewshot", 1, "--json", "-o", tmp_path / "out.json"))

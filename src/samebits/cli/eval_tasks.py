@@ -31,6 +31,9 @@ class TaskOptions:
     ] = None
     num_fewshot: Annotated[int | None, Option(min=0, help="Solved examples before each question.")] = None
     limit: Annotated[int | None, Option(min=1, help="Run only this many questions of each task.")] = None
+    max_length: Annotated[
+        int | None, Option(help="Requests over this many tokens lose their start. By default, none may.")
+    ] = None
     apply_chat_template: Annotated[bool, Option("--apply-chat-template", help="Put each question as a chat.")] = False
     system_instruction: Annotated[str | None, Option(help="Text that comes before each task's prompt.")] = None
     gen_kwargs: Annotated[
@@ -78,7 +81,7 @@ def _evaluate(model: "Model", options: TaskOptions) -> dict[str, Any]:
         if not set(names) <= set(manager.all_subtasks):  # listing the harness's own tasks takes ten seconds
             manager = TaskManager(include_path=options.include_path)
         return simple_evaluate(
-            SamebitsLM(model, seed=options.seed),
+            SamebitsLM(model, max_length=options.max_length, seed=options.seed),
             tasks=list(dict.fromkeys(task for name in names for task in _matching(manager, name))),
             task_manager=manager,
             num_fewshot=options.num_fewshot,
