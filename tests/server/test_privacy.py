@@ -11,6 +11,10 @@ from tiny_checkpoints import save_tiny_llama
 
 import samebits
 from samebits.api.origin import Recipe
+from samebits.drafting.costs import Economy
+from samebits.drafting.draft import Draft
+from samebits.drafting.lookup import Lookup
+from samebits.drafting.odds import Odds
 from samebits.openai_api.naming import Naming
 
 
@@ -50,3 +54,17 @@ def test_only_the_same_client_and_user_find_a_prompt_in_the_cache():
         behind_a_proxy = {"X-Forwarded-For": "192.0.2.1"}
         for body, headers in [({}, {}), ({"user": "a"}, {}), ({"safety_identifier": "a"}, {}), ({}, behind_a_proxy)]:
             assert [cached(body, **headers), cached(body, **headers)] == [0, 99]
+
+
+def test_what_the_model_predicted_for_one_client_is_not_drafted_for_another():
+    def drafted(scope, tokens, previous=None):
+        draft = Draft(tokens, 1, 300, None, None, previous)
+        draft.cache_scope = scope
+        lookup.propose([draft])
+        return draft
+
+    lookup = Lookup(Economy(1), Odds(), across_requests=True)
+    first = drafted(b"one", [1, 2])
+    first.root.prediction = 42
+    drafted(b"one", [1, 2, 42], first)
+    assert [list(drafted(scope, [1, 2]).root.children) for scope in (b"one", b"two")] == [[42], []]
