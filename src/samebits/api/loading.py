@@ -10,6 +10,7 @@ from samebits.api import checks, drafters, memory, options, tuned_draft
 from samebits.api.lora import adapted
 from samebits.api.model import Model
 from samebits.api.origin import Recipe
+from samebits.api.ranks import join
 from samebits.api.runtime import Runtime
 from samebits.api.source import Source, open_source
 from samebits.api.weights import choose_formats, write_weights
@@ -24,7 +25,6 @@ from samebits.errors import CheckpointError
 from samebits.native.float_mode import standard_floats
 from samebits.numerics.quantize import QUANTIZERS
 from samebits.parallel.backend import Ranks
-from samebits.parallel.joining import join
 from samebits.sampling.settings import Settings
 
 OTHER_SPELLINGS = {

@@ -62,7 +62,7 @@ class Draft:
         # The rest is for the built-in drafters.
         self.vocabulary, self.sampler, self.state = vocabulary, sampler, state
         self.remaining = limit  # tokens that the reply may still get
-        self.size = 0
+        self.size, self.cache_scope = 0, b""
 
     def add(self, token: int, parent: Node | None = None, proposer: str = "custom") -> Node | None:
         """Proposes `token` after `parent`, by default as the next token. Gives None if there is no room for it."""

@@ -16,7 +16,7 @@ _MOST_REMEMBERED = 100_000
 _LEAST_REACH = 0.08
 _MOST_GUESSES = 24
 
-Predictions = dict[str, tuple[int, int]]  # the token and its votes, by the tokens before it
+Predictions = dict[tuple[bytes, str], tuple[int, int]]  # the token and its votes, by scope and the tokens before it
 
 
 def spell(tokens: Iterable[int]) -> str:
@@ -56,9 +56,10 @@ class Lookup:
             for key in list(itertools.islice(known, _MOST_REMEMBERED // 2)):
                 del known[key]
         for order in _ORDER_PRIORS:
-            token, votes = known.get(tail[-order:], (prediction, 0))
+            key = draft.cache_scope, tail[-order:]
+            token, votes = known.get(key, (prediction, 0))
             votes = min(votes + 1, _MOST_VOTES) if token == prediction else votes - 1
-            known[tail[-order:]] = (token, votes) if votes else (prediction, 1)
+            known[key] = (token, votes) if votes else (prediction, 1)
 
     def grow(self, draft: Draft, tips: Iterable[Node], most: int, least_reach: float = 0.0) -> None:
         """Guesses below the `most` likeliest places, starting from `tips`. A draft of fixed length gets none."""
@@ -82,8 +83,8 @@ class Lookup:
         copied = None
         if length:
             copied = draft.tokens[following] if following < len(draft.tokens) else path[following - len(draft.tokens)]
-        order = next((order for order in _ORDER_PRIORS if text[-order:] in known), 0)
-        recalled, votes = known[text[-order:]] if order else (None, 0)
+        order = next((order for order in _ORDER_PRIORS if (draft.cache_scope, text[-order:]) in known), 0)
+        recalled, votes = known[draft.cache_scope, text[-order:]] if order else (None, 0)
         if copied is not None and (child := draft.add(copied, node, "lookup")):
             agreement = (recalled == copied, order, votes > 1)
             self._odds.judge(child, ("copied", length, *agreement), _MATCH_PRIORS[length])

@@ -62,7 +62,7 @@ class SeparateMemory:
                 if self._prefix_cache:
                     self.store.publish(state, known, with_snapshot=len(state.keys) <= state.length // PAGE)
             else:
-                state = self.store.open(known if self._prefix_cache else ())
+                state = self.store.open(known if self._prefix_cache else (), draft.cache_scope)
             states.append(state)
         for _, branches in kept.values():
             for state, _ in branches:

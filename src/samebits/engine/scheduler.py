@@ -141,6 +141,7 @@ class Scheduler:
             limit = max(0, min(remaining, self.speculation.economy.fixed_tokens or DEEPEST))
             draft = Draft(job.tokens, limit, program.vocabulary, job.sampler, self._running[job], job.last_draft)
             draft.remaining, job.last_draft, drafts[job] = remaining, draft, draft
+            draft.cache_scope = job.cache_scope
             if job.sampler.constraint:
                 draft.extend(job.sampler.constraint.forced(), proposer="grammar")
         return self.speculation.propose(drafts, batch, max(0, self._backend.plan.max_wanted - batch))
@@ -215,7 +216,7 @@ class Scheduler:
         if not self.waiting or len(self._running) >= self.limits.max_batch or self.waiting[0].cancelled:
             return False
         job = self.waiting[0]
-        state = self.store.open(job.tokens[: job.next_wanted] if self._reuses(job) else ())
+        state = self.store.open(job.tokens[: job.next_wanted] if self._reuses(job) else (), job.cache_scope)
         crowded = not self.store.has_room_in_time(state, len(job.tokens) - state.length)
         if self._running and (crowded or self._is_about_to_be_cached(job, state.length, entries)):
             self.store.release(state)
@@ -230,7 +231,8 @@ class Scheduler:
         stop = cached + _WORTH_WAITING_FOR
         if not self._reuses(job) or stop > job.next_wanted:
             return False
-        ahead = (entry.job.tokens for entry in entries if entry.staged.spans[0].position < stop)
+        in_scope = (entry for entry in entries if entry.job.cache_scope == job.cache_scope)
+        ahead = (entry.job.tokens for entry in in_scope if entry.staged.spans[0].position < stop)
         return any(
             tokens[cached:stop] == job.tokens[cached:stop] and tokens[:cached] == job.tokens[:cached]
             for tokens in ahead

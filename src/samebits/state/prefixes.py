@@ -9,7 +9,7 @@ Tokens = tuple[int, ...]
 
 
 def next_key(key: bytes, tokens: Sequence[int]) -> bytes:
-    """A page's key stands for all tokens before the page. The first page's key is empty."""
+    """A page's key stands for all tokens before the page. The first page's key is its sequence's scope."""
     return hashlib.blake2b(key + array.array("I", tokens).tobytes(), digest_size=32).digest()
 
 

@@ -30,9 +30,10 @@ class StateStore:
         self.capacity = min(kind.capacity for kind in self._kinds)  # the longest sequence, in tokens
         self.most_rows = min(kind.most_rows for kind in self._kinds)  # of one sequence in one pass
 
-    def open(self, tokens: Sequence[int] = ()) -> SequenceState:
-        """A state for the longest prefix of `tokens` for which every kind of layer has published enough."""
+    def open(self, tokens: Sequence[int] = (), scope: bytes = b"") -> SequenceState:
+        """A state for the longest prefix of `tokens` for which every kind of layer has published enough in `scope`."""
         state, matches = SequenceState(len(self._kinds)), []
+        state.keys = [scope]
         pieces: list[Tokens] = []
         while state.shared_length == len(pieces) * PAGE:
             if pieces:
