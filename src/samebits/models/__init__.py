@@ -3,15 +3,16 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from samebits.errors import CheckpointError
+from samebits.errors import CheckpointError, InputError
 from samebits.models import bamba, gemma, gpt2, llama, mamba, mistral, qwen
 from samebits.models.config import Config
 from samebits.models.tensor_check import check_tensors
 from samebits.program import Program
 
-__all__ = ["FAMILIES", "build_program", "check_tensors"]
+__all__ = ["FAMILIES", "build_program", "check_tensors", "register_family"]
 
-FAMILIES: dict[str, Callable[[Config, Collection[str]], Program]] = {
+Family = Callable[[Config, Collection[str]], Program]
+FAMILIES: dict[str, Family] = {
     "llama": llama.llama,
     "mistral": mistral.mistral,
     "ministral": mistral.mistral,
@@ -26,6 +27,16 @@ FAMILIES: dict[str, Callable[[Config, Collection[str]], Program]] = {
     "mamba2": mamba.mamba2,
     "bamba": bamba.bamba,
 }
+_BUILT_IN = frozenset(FAMILIES)
+
+
+def register_family(model_type: str, family: Family) -> None:
+    """Lets this process load checkpoints whose config.json has this `model_type`."""
+    if not isinstance(model_type, str) or not callable(family):
+        raise InputError("register_family takes a model_type, and a function from a config and tensor names")
+    if model_type in _BUILT_IN:
+        raise InputError(f"{model_type} is a built-in family, and cannot be replaced")
+    FAMILIES[model_type] = family
 
 
 def build_program(config: dict[str, Any], tensor_names: Collection[str]) -> Program:
