@@ -16,7 +16,7 @@ from samebits import system
 from samebits.api import checks
 from samebits.api.loading import load
 from samebits.api.model import Model
-from samebits.errors import InputError, SamebitsError
+from samebits.errors import InputError, SamebitsError, needs_extra
 
 LOCAL = "local"  # Ray's own word for a new one
 Result = TypeVar("Result")
@@ -51,7 +51,7 @@ class Copies:
 @contextlib.contextmanager
 def copies_on_ray(address: str, count: int | None, name: str, options: dict[str, Any]) -> Iterator[Copies]:
     if not find_spec("ray"):
-        raise SamebitsError("--ray needs an extra: pip install 'samebits[ray]'")
+        raise SamebitsError(needs_extra("--ray", "ray"))
     if "://" in address:
         raise InputError("Ray Data and Serve need the cluster's own HOST:PORT, or auto, and not a Ray Client's address")
     if max(options.get("tensor_parallel", 1), options.get("pipeline_parallel", 1)) > 1:

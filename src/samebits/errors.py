@@ -1,5 +1,8 @@
 """The errors that a user can cause. Each message is one line that names the cause."""
 
+import shlex
+import sys
+
 
 class SamebitsError(Exception):
     """Base of every error that a user can cause."""
@@ -30,6 +33,11 @@ class DeviceError(SamebitsError):
 def one_line(error: BaseException) -> str:
     """Another library's message, fit to be part of one of ours."""
     return " ".join(str(error).split()) or type(error).__name__
+
+
+def needs_extra(what: str, extra: str) -> str:
+    """Names this Python, since another one's pip would not know the installed samebits."""
+    return f"{what} needs the {extra} extra: {shlex.quote(sys.executable)} -m pip install 'samebits[{extra}]'"
 
 
 def describe_size(size: float) -> str:

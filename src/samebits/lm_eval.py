@@ -12,7 +12,7 @@ from samebits.api import checks
 from samebits.api.continuations import Continuation, score_continuations
 from samebits.api.loading import load
 from samebits.api.model import Model
-from samebits.errors import InputError, SamebitsError
+from samebits.errors import InputError, SamebitsError, needs_extra
 
 try:
     import lm_eval.models  # noqa: F401  # it lists its own models only if no other was registered first
@@ -23,7 +23,7 @@ try:
     from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
     from tqdm import tqdm
 except ImportError:
-    raise SamebitsError("evaluation tasks need an extra: pip install 'samebits[eval]'") from None
+    raise SamebitsError(needs_extra("lm-eval", "eval")) from None
 
 _AUTO_BATCH = 256
 _OPEN_END = "THE_LAST_MESSAGE_GOES_ON_HERE"

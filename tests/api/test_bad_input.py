@@ -4,6 +4,7 @@ import math
 
 import pytest
 from support import assert_idle, load_plain, load_tiny, memory_for, some_ids, tiny
+from tiny_checkpoints import save_tiny_llama
 
 import samebits
 from samebits import InputError, MemoryLimitError, system
@@ -148,3 +149,11 @@ def test_a_model_too_large_is_refused_before_loading(monkeypatch, gigabytes, adv
     monkeypatch.setattr(system, "available_memory", lambda: gigabytes * 10**9)
     monkeypatch.setattr(type(source.tensors["lm_head.weight"]), "read", lambda *_: pytest.fail("a weight was read"))
     assert_refused(rf"needs 13\.\d GB, but {gigabytes}\.0 GB is available.*{advice}", load_plain, source)
+
+
+def test_the_rows_of_a_pass_count_against_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr("samebits.system.available_memory", lambda: 250 << 20)
+    folder = save_tiny_llama(tmp_path, intermediate_size=4000)
+    samebits.load(folder).close()
+    with pytest.raises(samebits.MemoryLimitError):
+        samebits.load(folder, chunk_size=16384)

@@ -9,6 +9,7 @@ import pytest
 from support import load_plain, load_tiny, outcome, some_ids
 from tiny_checkpoints import save_tiny_llama, write_json
 
+import samebits
 from samebits import CheckpointError
 
 END = 258
@@ -152,3 +153,9 @@ def test_any_end_id_stops(load_with, generation_config):
     for token in (2, 40, 41):
         reply = model.generate(some_ids(3), logit_bias={token: 100})
         assert (reply.token_ids, reply.text, reply.finish_reason) == ([token], "", "stop")
+
+
+def test_scoring_short_texts_leaves_the_prefix_cache_alone(tmp_path):
+    with samebits.load(save_tiny_llama(tmp_path), max_batch=4) as model:
+        model.score([[first, 7, 8, 9] for first in range(3, 103)])
+        assert model.runtime.engine.scheduler.store.pools[0].touched <= 4

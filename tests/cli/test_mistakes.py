@@ -31,11 +31,17 @@ def assert_one_line(ran, saying):
         ("score x --lines y", "--lines"),
         ("bench --prompt-tokens 512", "the context is 512"),
         ("bench --runs 0", "--runs"),
+        ("chat Why is it blue", "put a text in quotes"),
+        ("bench some/model", "name a model with -m"),
         ("talk", "No such command"),
     ],
 )
 def test_bad_usage(on_tiny, arguments, saying):
     assert_one_line(on_tiny(*arguments.split()), saying)
+
+
+def test_verify_does_not_take_a_model_for_a_prompt_and_vouch_for_another(cli):
+    assert_one_line(cli("verify", "some/model"), "name it with -m")
 
 
 @pytest.mark.parametrize(

@@ -212,7 +212,7 @@ def test_a_pickle_that_is_cut_off_or_lacks_its_reader_or_config(tmp_path, llama,
     file.write_bytes(file.read_bytes()[:-999])
     assert_refused(file, "model.pth is damaged")
     monkeypatch.setitem(sys.modules, "torch", None)
-    assert_refused(file, "pip install torch")
+    assert_refused(file, "needs the torch extra")
 
 
 @pytest.mark.parametrize("name", ["gpt2", "mamba2"])

@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import save_file
 from servers import CHAT, COMPLETIONS, HELLO, long_tiny, serving
 from support import load_plain, some_ids
-from tiny_checkpoints import save_tiny_llama
+from tiny_checkpoints import save_tiny_llama, write_json
 
 import samebits
 from samebits.api.origin import Recipe
@@ -23,6 +23,7 @@ def test_no_path_is_shown_and_a_response_still_replays(tmp_path, served_name, sh
     folder, adapter = save_tiny_llama(tmp_path / "secret" / "llama"), tmp_path / "secret.safetensors"
     halves = {"A": np.full((2, 102), 0.1, np.float32), "B": np.full((36, 2), 0.1, np.float32)}
     save_file({f"model.layers.0.self_attn.v_proj.lora_{side}.weight": half for side, half in halves.items()}, adapter)
+    write_json(tmp_path / "adapter_config.json", {"peft_type": "LORA", "r": 2, "lora_alpha": 4})
     body = {"messages": HELLO, "max_tokens": 3}
     with serving(load_plain(folder, lora=adapter, threads=1), name=served_name) as served:
         response = served.ask(CHAT, body | {"model": shown})[1]

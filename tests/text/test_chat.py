@@ -160,7 +160,7 @@ def test_bad_input_is_named(arguments, cause):
 
 
 def test_tools_that_the_template_would_drop_are_refused(edit):
-    tokenizer = edit(chat_template="{{ messages[0].content }}")
+    tokenizer = edit("tokenizer_config.json", chat_template="{{ messages[0].content }}").ours
     assert tokenizer.encode_chat("x", []) == tokenizer.encode_chat("x")
     with pytest.raises(InputError, match="no place for tools"):
         tokenizer.encode_chat("x", TOOLS)

@@ -31,7 +31,8 @@ def flag(name: str, value: Any) -> bool:
 
 def choice(name: str, value: Any, options: Sequence[Any]) -> Any:
     if not (value is None or isinstance(value, str)) or value not in options:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, options))}, not {reprlib.repr(value)}")
+        named = ", ".join(repr(option) for option in options if option is not None) + " or left out" * (None in options)
+        raise InputError(f"{name} must be one of {named}, not {reprlib.repr(value)}")
     return value
 
 

@@ -12,6 +12,8 @@ from samebits.engine.jobs import ReadJob
 from samebits.errors import InputError
 from samebits.text import ScoredText
 
+_SHORT_TEXT = 32  # tokens
+
 
 def score(runtime: Runtime, texts: Any, context: Any, bos: Any, top_logprobs: Any) -> Any:
     items, many = checks.one_or_many(texts)
@@ -64,4 +66,7 @@ def start(runtime: Runtime, text: ScoredText, top: int) -> tuple[ReadJob, Score]
         if result.top_logprobs is not None:
             result.top_logprobs.append(rows.top_logprobs(this_pass, row, top))
 
-    return ReadJob(tokens[:-1], max(len(text.context_ids) - 1, 0), read), result
+    job = ReadJob(tokens[:-1], max(len(text.context_ids) - 1, 0), read)
+    # It can use no prefix, and many like it would fill the cache with pages that are mostly empty.
+    job.skips_prefix_cache = job.next_wanted == 0 and len(tokens) <= _SHORT_TEXT
+    return job, result

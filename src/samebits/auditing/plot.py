@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from samebits.auditing.report import Report
-from samebits.errors import InputError, SamebitsError
+from samebits.errors import InputError, SamebitsError, needs_extra
 
 try:
     from matplotlib import colormaps
     from matplotlib.colors import LogNorm
     from matplotlib.figure import Figure
 except ImportError:
-    raise SamebitsError("a plot needs an extra: pip install 'samebits[audit]'") from None
+    raise SamebitsError(needs_extra("a plot", "audit")) from None
 
 _ENDINGS = (".png", ".svg", ".pdf")
 _MOST_LABELS = 8

@@ -8,15 +8,17 @@ from typing import Any
 
 from samebits import system
 from samebits.backends.cpu.backend import CpuBackend
+from samebits.backends.cpu.buffers import Buffers
 from samebits.backends.cpu.weights import weight_bytes
 from samebits.backends.cpu.workers import Workers
 from samebits.backends.interface import Backend, Plan
 from samebits.backends.reference import ReferenceBackend
 from samebits.backends.self_check import proven_isa
-from samebits.errors import DeviceError, SamebitsError
+from samebits.errors import DeviceError, SamebitsError, needs_extra
 from samebits.native.isa import available_isas
 
 _USUAL_TEXT = 8192  # tokens that a GPU must have room for, to be chosen unasked
+_LEAST_WORKING_BYTES, _FIXED_BYTES = 200 << 20, 100 << 20  # beside activations: logits and loading
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Home:
     name: str
     available_memory: Callable[[], int]
     weight_bytes: Callable[..., int] = weight_bytes
-    working_bytes: int = 200 << 20  # activations, logits and loading
+    working_bytes: int = _LEAST_WORKING_BYTES
     gpu: Any = None
     spread: float = 1.0  # the model's state over the part of it that is here
 
@@ -55,7 +57,7 @@ def may_have_gpu() -> bool:
 def choose_home(plan: Plan, device: str, compile: bool, cache_memory: int | None, max_rows: int = 0) -> Home:
     if device == "cuda":
         if not _has_gpu_extra():
-            raise DeviceError('device "cuda" needs PyTorch and Triton: install samebits with its gpu extra')
+            raise DeviceError(needs_extra('device "cuda"', "gpu"))
         if home := _proven_gpu(plan, compile, max_rows, None):
             return home
         raise DeviceError('device "cuda" was asked for, but PyTorch finds no GPU')
@@ -68,7 +70,8 @@ def choose_home(plan: Plan, device: str, compile: bool, cache_memory: int | None
                 return home
         except SamebitsError as error:
             warnings.warn(f"{error}; using the CPU", stacklevel=3)
-    return Home(device, system.available_memory)
+    working_bytes = max(_LEAST_WORKING_BYTES, _FIXED_BYTES + max_rows * Buffers(plan, 1).row_bytes)
+    return Home(device, system.available_memory, working_bytes=working_bytes)
 
 
 def home_of(backend: Backend) -> Home:

@@ -9,10 +9,10 @@ import numpy as np
 from samebits.backends import reference_ops
 from samebits.backends.interface import Gatherer, PassResult, Plan, Span
 from samebits.backends.reference_state import ReferenceState
+from samebits.backends.rope_table import RopeTable
 from samebits.numerics import functions
 from samebits.numerics.arrays import ARRAYS
 from samebits.numerics.quantize import QUANTIZERS
-from samebits.numerics.rope import RopeTable
 from samebits.program import ops
 from samebits.tensors import ArrayTensor, CodedTensor, Tensor, read_whole
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from samebits.checkpoints.file_tensor import FileTensor, file_version
-from samebits.errors import CheckpointError
+from samebits.errors import CheckpointError, needs_extra
 from samebits.tensors import FLOAT_TYPES, ArrayTensor, Tensor
 
 _DTYPES = {**FLOAT_TYPES, **{name: np.dtype(name) for name in ("int8", "uint8", "int32", "int64", "float64", "bool")}}
@@ -51,7 +51,7 @@ def _load(path: Path, device: str) -> dict[str, Any]:
     try:
         import torch
     except ImportError:
-        raise CheckpointError(f"{path} is a pickle, which only PyTorch reads safely: pip install torch") from None
+        raise CheckpointError(needs_extra(f"{path} is a pickle, and reading it safely", "torch")) from None
     if torch.__version__ < "2.6":  # compares as a version
         raise CheckpointError(f"{path} is a pickle, which PyTorch reads safely only from 2.6 on: upgrade it")
     try:

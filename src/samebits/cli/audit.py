@@ -8,7 +8,7 @@ from typer import Exit, Option
 
 from samebits.cli import terminal
 from samebits.cli.options import AsJson
-from samebits.errors import InputError, SamebitsError
+from samebits.errors import InputError, SamebitsError, needs_extra
 
 if TYPE_CHECKING:
     from samebits.auditing.report import Report
@@ -74,6 +74,6 @@ def _audit_model(name: str, revision: str | None, dtype: str, device: str, **opt
     try:
         from samebits.transformers_models import load_tokenizer, load_with_transformers
     except ImportError:
-        raise SamebitsError("audit -m needs an extra: pip install 'samebits[audit]'") from None
+        raise SamebitsError(needs_extra("audit -m", "audit")) from None
     model = load_with_transformers(name, dtype, device, revision)
     return examine(model, tokenizer=load_tokenizer(name, revision), **options)

@@ -19,6 +19,8 @@ def explain(error: Any) -> str:
         ours = _our_spelling(given)
         if given not in known and ours.split()[0] in known:
             return f"there is no option {given}: use {ours}"
+    if context and "unexpected extra argument" in error.format_message():
+        return f"{error.format_message()}: name a model with -m, and put a text in quotes"
     hint = f" (see {context.command_path} --help)" if context else ""
     return error.format_message().rstrip(".") + hint
 

@@ -7,6 +7,7 @@ from typer import Argument, Exit
 from samebits.cli import inputs, terminal
 from samebits.cli.groups import given
 from samebits.cli.options import MODEL_OPTION, AsJson, ModelOptions, TextFile
+from samebits.errors import InputError
 
 if TYPE_CHECKING:
     from samebits.tools.verify import Report
@@ -16,7 +17,7 @@ _DIGITS_SHOWN = 12
 
 def verify(
     loading: ModelOptions,
-    prompt: Annotated[str | None, Argument(help="A prompt to use in place of the built-in one.")] = None,
+    prompt: Annotated[str | None, Argument(help="With -m: a prompt to use in place of the built-in one.")] = None,
     file: TextFile = None,
     name: Annotated[str | None, MODEL_OPTION] = None,
     as_json: AsJson = False,
@@ -28,6 +29,8 @@ def verify(
     from samebits.api.source import open_source, tiny_source
     from samebits.tools.verify import verify_model
 
+    if name is None and (prompt is not None or file is not None):
+        raise InputError("the argument of verify is a prompt, and a prompt needs a model: name it with -m")
     text = None if prompt is None and file is None else inputs.read_text(prompt, file)
     source = tiny_source() if name is None else open_source(name, loading.revision)
     report = verify_model(source, given(loading), text, lambda path: terminal.progress(f"Checking: {path}"))

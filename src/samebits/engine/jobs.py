@@ -12,6 +12,7 @@ class Job:
 
     wants_hidden = False
     always_reuses = False  # uses the prefix cache even where that is switched off
+    skips_prefix_cache = False
     cache_scope = b""  # only jobs of one scope find each other's prefixes and predictions
 
     def __init__(self, tokens: Sequence[int], first_wanted: int) -> None:

@@ -166,7 +166,7 @@ class Scheduler:
         return job.paused and not job.cancelled and not self.draining
 
     def _reuses(self, job: Job) -> bool:
-        return self.limits.cache and (self.limits.prefix_cache or job.always_reuses)
+        return self.limits.cache and (self.limits.prefix_cache or job.always_reuses) and not job.skips_prefix_cache
 
     def _let_go(self, job: Job) -> None:
         state = self._running.pop(job)

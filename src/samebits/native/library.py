@@ -55,7 +55,7 @@ def load_library(define: Callable[..., None], isa: Isa, *options: str) -> Librar
             path = system.cache_folder() / "kernels" / _source_digest() / f"{name}.o"
             code = _read_cached(path)
             if code is None:
-                logger.info("Compiling kernels, once for this machine: %s", name)
+                logger.info("Compiling kernels that this machine has not used yet: %s", name)
                 machine = target_machine(isa)
                 code = machine.emit_object(optimised_module(define, isa, options, machine))
                 _write_cached(path, code)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from samebits.errors import SamebitsError
+from samebits.errors import SamebitsError, needs_extra
 from samebits.openai_api.errors import ApiError, api_error
 
 if TYPE_CHECKING:
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["CHAT", "COMPLETIONS", "MISSING_EXTRA", "ApiError", "api_error", "prepare"]
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
-MISSING_EXTRA = "OpenAI's API needs an extra: pip install 'samebits[server]'"
+MISSING_EXTRA = needs_extra("OpenAI's API", "server")
 
 
 def prepare(

@@ -4,7 +4,7 @@ import functools
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from samebits.errors import SamebitsError
+from samebits.errors import SamebitsError, needs_extra
 
 if TYPE_CHECKING:
     from samebits.parallel.leader import Leader
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def joined() -> "Leader":
     """Only rank 0 returns."""
     if not find_spec("torch"):
-        raise SamebitsError("parallelism needs PyTorch: pip install 'samebits[torch]'")
+        raise SamebitsError(needs_extra("parallelism", "torch"))
     from samebits.parallel.group import Group
     from samebits.parallel.leader import Leader, follow
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.errors import InputError, SamebitsError
+from samebits.errors import InputError, SamebitsError, needs_extra
 from samebits.state.prefixes import common_length
 from samebits.text import Tokenizer
 from samebits.text.grammar_depth import require_shallow
@@ -61,7 +61,7 @@ class Grammars:
         try:
             import llguidance
         except ImportError:
-            raise SamebitsError("json_schema and grammar need an extra: pip install 'samebits[grammar]'") from None
+            raise SamebitsError(needs_extra("a schema or grammar", "grammar")) from None
         ends = sorted(token for token in end_ids if 0 <= token < size)
         if not ends:
             raise InputError("json_schema and grammar need a model that has an end token")

@@ -8,7 +8,7 @@ from typing import Any
 
 from blake3 import blake3
 
-from samebits.errors import CheckpointError, InputError, one_line
+from samebits.errors import CheckpointError, InputError, needs_extra, one_line
 from samebits.text.scheme import Encoded
 from samebits.text.spelling import Detokenizer, Spelling
 
@@ -19,7 +19,7 @@ class MistralScheme:
             import sentencepiece
             from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
         except ImportError:
-            raise CheckpointError(f"{file} needs a library: pip install 'mistral-common[sentencepiece]'") from None
+            raise CheckpointError(needs_extra(str(file), "mistral")) from None
         try:
             self._whole = MistralTokenizer.from_file(file)
         except Exception as error:  # the libraries raise nothing narrower

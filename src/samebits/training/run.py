@@ -9,13 +9,13 @@ from samebits.api.loading import load
 from samebits.api.origin import short_hash
 from samebits.api.source import Source, source_of
 from samebits.checkpoints import open_checkpoint
-from samebits.errors import CheckpointError, InputError, SamebitsError
+from samebits.errors import CheckpointError, InputError, SamebitsError, needs_extra
 
 try:
     import peft  # noqa: F401
     import torch
 except ImportError:
-    raise SamebitsError("training needs an extra: pip install 'samebits[train]'") from None
+    raise SamebitsError(needs_extra("training", "train")) from None
 
 from samebits.program.ops import KeyValueState
 from samebits.training.progress import Progress

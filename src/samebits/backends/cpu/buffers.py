@@ -45,6 +45,12 @@ class Buffers:
             self._allocate({"expert output": outputs}, slots)
             self.expert_inputs = system.allocate(slots * input_bytes(max(inner, outer)))
 
+    @property
+    def row_bytes(self) -> int:
+        """About what each row of a pass touches, logits aside."""
+        arrays = (array for name, array in self.arrays.items() if name != self.logits)
+        return (sum(array.nbytes for array in arrays) + self.matmul_inputs.nbytes) // self.max_rows
+
     def record(self, name: str) -> Buffer:
         return self._records[name]
 

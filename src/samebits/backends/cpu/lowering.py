@@ -20,9 +20,9 @@ from samebits.backends.cpu.stages import StageList
 from samebits.backends.cpu.weights import PackedWeights, packed_bytes, panels_and_groups
 from samebits.backends.interface import Plan
 from samebits.backends.layout import CONVOLUTION_TILE
+from samebits.backends.rope_table import RopeTable
 from samebits.native.isa import Isa
 from samebits.native.library import Library, load_library
-from samebits.numerics.rope import RopeTable
 from samebits.program import Rotation, ops
 
 _NO_WINDOW = 1 << 40

@@ -20,7 +20,7 @@ from samebits.backends.gpu.pools import Pools
 from samebits.backends.gpu.tuning import Tuning
 from samebits.backends.gpu.weights import Weights
 from samebits.backends.interface import Gatherer, PassResult, Plan, Span
-from samebits.numerics.rope import RopeTable
+from samebits.backends.rope_table import RopeTable
 from samebits.program import Program, Rotation, ops
 from samebits.tensors import Tensor
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from samebits.checkpoints.file_tensor import FileTensor
 from samebits.checkpoints.gguf.header import Entry, Header, read_header
-from samebits.errors import CheckpointError
+from samebits.errors import CheckpointError, needs_extra
 from samebits.numerics.blocks import BLOCKS, unpack, weights_in_block
 from samebits.tensors import FLOAT_TYPES, CodedTensor, Groups, Tensor, Widened
 
@@ -91,7 +91,7 @@ def _tensor(header: Header, entry: Entry) -> tuple[Tensor, int]:
     try:
         import gguf
     except ImportError:
-        raise CheckpointError(f"{what}, which needs the gguf extra: pip install 'samebits[gguf]'") from None
+        raise CheckpointError(needs_extra(f"{what}, which", "gguf")) from None
     try:
         kind = gguf.GGMLQuantizationType(entry.type)
         weights, size = gguf.GGML_QUANT_SIZES[kind]
