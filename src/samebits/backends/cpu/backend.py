@@ -12,7 +12,7 @@ from samebits.backends.cpu.attention import MAX_QUERIES
 from samebits.backends.cpu.buffers import Buffers
 from samebits.backends.cpu.low_rank import low_rank
 from samebits.backends.cpu.lowering import Lowering
-from samebits.backends.cpu.passes import describe_pass
+from samebits.backends.cpu.passes import balanced_run, describe_pass
 from samebits.backends.cpu.records import PassRecord, Stage
 from samebits.backends.cpu.sampling import define_sampling
 from samebits.backends.cpu.weights import PackedWeights
@@ -53,7 +53,8 @@ class CpuBackend:
         self._lowering = Lowering(plan, isa, self._weights, self._buffers, addresses, fuse=compile)
         attentions = [op for op in program.ops if isinstance(op, ops.Attention)]
         group = max((program.widths[op.queries] // program.widths[op.keys] for op in attentions), default=1)
-        self._run_rows = min(_RUN_ROWS, MAX_QUERIES // group)
+        heads = min((state.heads for state in program.states if isinstance(state, ops.KeyValueState)), default=1)
+        self._attention_shape = min(_RUN_ROWS, MAX_QUERIES // group), heads, group, workers.threads
         self._logits, self._summary = self._buffers.arrays[self._buffers.logits], self._buffers.arrays["summary"]
         sampling = load_library(define_sampling, isa)
         self._exp, self._gumbel = sampling.function("exp", 3), sampling.function("gumbel", 4)
@@ -94,7 +95,8 @@ class CpuBackend:
                 self.trace.append((self._lowering.labels[index], this_pass.rows, start, time.perf_counter_ns()))
 
     def _describe(self, spans: Sequence[Span]) -> tuple[PassRecord, array.array]:
-        this_pass, memory = describe_pass(spans, self._run_rows)
+        run_rows = balanced_run(tuple(len(span.tokens) for span in spans), *self._attention_shape)
+        this_pass, memory = describe_pass(spans, run_rows)
         rows, wanted = this_pass.rows, this_pass.wanted
         furthest = max(span.position + len(span.tokens) for span in spans)
         if rows > len(self._summary) or wanted > len(self._logits) or furthest > self.plan.program.context:

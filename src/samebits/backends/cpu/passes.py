@@ -1,12 +1,27 @@
 """Writes the spans of a pass as the records that kernels read."""
 
 import array
+import functools
 from collections.abc import Sequence
 from itertools import accumulate
 
 from samebits.backends.cpu.records import PassRecord
 from samebits.backends.interface import Span
 from samebits.backends.runs import runs_of
+from samebits.native.lanes import ceil_div
+
+_QUERIES_PER_READ = 2  # whose arithmetic takes as long as a task's own reading of keys and values
+
+
+@functools.lru_cache(1024)
+def balanced_run(lengths: tuple[int, ...], most_rows: int, heads: int, group: int, threads: int) -> int:
+    """The rows in a run. A task is one run for one key head, and a narrow pass has few to share among the threads."""
+
+    def longest_wait(rows: int) -> int:
+        tasks = heads * sum(ceil_div(length, rows) for length in lengths)
+        return ceil_div(tasks, threads) * (rows * group + _QUERIES_PER_READ)
+
+    return min(range(min(max(lengths), most_rows), 0, -1), key=longest_wait)
 
 
 def describe_pass(spans: Sequence[Span], run_rows: int) -> tuple[PassRecord, array.array]:
