@@ -11,13 +11,13 @@ from tiny_checkpoints import TINY
 from samebits.api.source import tiny_source
 from samebits.backends.interface import KV_DTYPES
 from samebits.models.synthetic import synthetic_tensors
-from samebits.numerics.quantize import QUANTIZERS
+from samebits.numerics.quantize import LOAD_MODES
 
 FILE = Path(__file__).with_name("golden.json")
 TINY_CASES = [f"tiny {weights} {kv_dtype}" for weights in FORMATS for kv_dtype in KV_DTYPES]
 FAMILY_CASES = [f"{family} {weights} float16" for family in list(TINY)[1:] for weights in ("bfloat16", "int4")]
 CODED_CASES = [f"llama {weights} float16" for weights in CODED_FORMATS]
-SMOLLM_CASES = [f"smollm {weights} float16" for weights in ("bfloat16", *QUANTIZERS)]
+SMOLLM_CASES = [f"smollm {weights} float16" for weights in ("bfloat16", *LOAD_MODES)]
 SMOLLM_PROMPT = [504, 6376, 314, 4461, 975, 260, 2388, 429, 260, 2388]
 TINY_PROMPT = some_ids(60)  # its replies cross into a second page
 
@@ -31,9 +31,9 @@ def load_case(case, **options):
     source = tiny(name, weights if weights in CODED_FORMATS else "bfloat16") if name in TINY else SMOLLM
     if name == "tiny":
         source = tiny_source()
-        tensors = synthetic_tensors(source.program.shapes, dtype="bfloat16" if weights in QUANTIZERS else weights)
+        tensors = synthetic_tensors(source.program.shapes, dtype="bfloat16" if weights in LOAD_MODES else weights)
         source = replace(source, tensors=tensors)
-    return load_plain(source, quantize=weights if weights in QUANTIZERS else None, kv_dtype=kv_dtype, **options)
+    return load_plain(source, quantize=weights if weights in LOAD_MODES else None, kv_dtype=kv_dtype, **options)
 
 
 def measure(case, model):

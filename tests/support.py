@@ -15,13 +15,13 @@ from samebits.api.source import tiny_source
 from samebits.models import build_program
 from samebits.models.synthetic import synthetic_coded_tensors, synthetic_tensors
 from samebits.numerics.formats import GROUPED_FORMATS
-from samebits.numerics.quantize import QUANTIZERS
+from samebits.numerics.quantize import LOAD_MODES, QUANTIZERS
 from samebits.tensors import FLOAT_TYPES, ArrayTensor
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Tests that take `family` run on all of TINY, and those that take `state_kind` on one for each way of remembering.
 STATE_KINDS = ["llama", "mistral", "gemma3_text", "mamba", "bamba"]
-FORMATS = [*FLOAT_TYPES, *QUANTIZERS]
+FORMATS = [*FLOAT_TYPES, *LOAD_MODES]
 CODED_FORMATS = [name for name in GROUPED_FORMATS if name not in QUANTIZERS]  # these only come from files
 SAMPLED = {
     "temperature": 0.9,
@@ -58,7 +58,7 @@ def tiny(family="llama", dtype="bfloat16", edit=None, seed=0, **config):
 
 def load_tiny(family="llama", weights="bfloat16", config=None, edit=None, **options):
     """`weights` is one of FORMATS or CODED_FORMATS."""
-    dtype, quantize = ("float32", weights) if weights in QUANTIZERS else (weights, None)
+    dtype, quantize = ("float32", weights) if weights in LOAD_MODES else (weights, None)
     return load_plain(tiny(family, dtype, edit, **(config or {})), quantize=quantize, **options)
 
 

@@ -43,10 +43,10 @@ def product_probe(name, width):
     return probe.Probe(Plan(program, {"table.weight": name}, "float16"), ["embed"])
 
 
-@pytest.mark.parametrize("name", [*FLOAT_TYPES, *GROUPED_FORMATS])
+@pytest.mark.parametrize("name", [*FLOAT_TYPES, "bf16", *GROUPED_FORMATS])
 def test_every_format(interpreted, monkeypatch, name):
     monkeypatch.setattr(probe, "_PASS_ROWS", (2, 6))
-    small = product_probe(name, 290 if name in FLOAT_TYPES else 800)
+    small = product_probe(name, 800 if name in GROUPED_FORMATS else 290)
     assert_probe_agrees(small, GpuBackend(small.plan, interpreted, 8, probe.PAGES))
 
 

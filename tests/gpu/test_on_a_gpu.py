@@ -46,7 +46,7 @@ def on_both(use, *arguments, **options):
             yield use(model)
 
 
-@pytest.mark.parametrize("weights", ["bfloat16", "int8", "int4"])
+@pytest.mark.parametrize("weights", ["bfloat16", "bf16", "int8", "int4"])
 @pytest.mark.parametrize(
     "sizes", [(4096, 8, 1, 128, 11008, 32000), (960, 2, 7, 64, 4360, 150_001), (300, 1, 40, 256, 33, 50)], ids=str
 )

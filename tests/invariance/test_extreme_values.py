@@ -35,6 +35,8 @@ FINITE = {
     "denormal logits": scaled(lm_head=1e-39),
     "float16 denormals": scaled(k_proj=1e-5, v_proj=1e-5, o_proj=1e4),
     "around the negligible group": scaled(post_attention=4e-31, up_proj=1e4, lm_head=2e-30),
+    "around the smallest bf16 operand": scaled(**{"model.norm": 1e-15, "lm_head": 1e-14}),
+    "products that would be denormal": scaled(**{"model.norm": 1e-19, "lm_head": 1e-19}),
     "zero embeddings": scaled(embed_tokens=0),
     "zero attention": scaled(q_proj=0, v_proj=-0.0),
     "zero head": scaled(lm_head=-0.0),

@@ -35,6 +35,7 @@ def plain(family, weights):
     [
         *(("bfloat16", each) for each in SETTINGS),
         *((mode, each) for mode in ("int8", "int4") for each in SETTINGS[::3]),
+        ("bf16", SETTINGS[0]),
     ],
     ids=str,
 )

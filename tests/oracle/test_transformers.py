@@ -71,7 +71,7 @@ def test_smollm_with_float32_keys_and_values(smollm_oracle, record_property):
     np.testing.assert_allclose(logprobs, log_softmax(logits, axis=1)[range(len(ids) - 1), ids[1:]], rtol=0, atol=1e-3)
 
 
-@pytest.mark.parametrize(("quantize", "bound"), [(None, 1e-5), ("int8", 1e-2), ("int4", 0.3)])
+@pytest.mark.parametrize(("quantize", "bound"), [(None, 1e-5), ("bf16", 3e-4), ("int8", 1e-2), ("int4", 0.3)])
 def test_smollm_mean_kl(smollm_oracle, quantize, bound, record_property):
     ids, logits, _ = smollm_oracle
     with load_plain(SMOLLM, quantize=quantize) as model:

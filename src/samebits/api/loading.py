@@ -23,7 +23,7 @@ from samebits.engine.engine import Engine
 from samebits.engine.scheduler import Limits, Scheduler
 from samebits.errors import CheckpointError
 from samebits.native.float_mode import standard_floats
-from samebits.numerics.quantize import QUANTIZERS
+from samebits.numerics.quantize import LOAD_MODES
 from samebits.parallel.backend import Ranks
 from samebits.sampling.settings import Settings
 
@@ -66,7 +66,7 @@ def load(
 ) -> Model:
     """Loads a hub id, a folder or a file. No option from `device` on can change a bit of any result."""
     checks.known_names(unknown, list(inspect.signature(load).parameters)[1:-1], OTHER_SPELLINGS)
-    checks.choice("quantize", quantize, [None, *QUANTIZERS])
+    checks.choice("quantize", quantize, [None, *LOAD_MODES])
     checks.choice("kv_dtype", kv_dtype, KV_DTYPES)
     checks.choice("device", device, devices())
     switches = {

@@ -14,7 +14,7 @@ from samebits.engine.engine import Engine
 from samebits.errors import InputError
 from samebits.native.float_mode import standard_floats
 from samebits.numerics import NUMERICS_VERSION
-from samebits.numerics.quantize import QUANTIZERS
+from samebits.numerics.quantize import LOAD_MODES
 from samebits.program import Program, ops
 from samebits.sampling.settings import Settings
 from samebits.tensors import Tensor
@@ -85,14 +85,14 @@ class Runtime:
     def fingerprint(self) -> str:
         """A hash of everything that can change an output, and of nothing else."""
         plan = self.backend.plan
-        modes = {name: mode for name, mode in plan.formats.items() if mode in QUANTIZERS}
+        modes = {name: mode for name, mode in plan.formats.items() if mode in LOAD_MODES}
         parts = {
             "numerics": NUMERICS_VERSION,
             "ops": [_describe(op) for op in plan.program.ops if not isinstance(op, ops.Select | ops.Tap)],
             "context": plan.program.context,
             "states": [list(_describe(state)[1].values()) for state in plan.program.states],
             "weights": {name: [plan.program.shapes[name], digest] for name, digest in self.digests.items()},
-            "quantizers": {name: [mode, QUANTIZERS[mode].version] for name, mode in modes.items()},
+            "quantizers": {name: [mode, LOAD_MODES[mode]] for name, mode in modes.items()},
             "kv_dtype": plan.kv_dtype,
             "tokenizer": self.tokenizer.fingerprint,
             "end_ids": sorted(self.end_ids),

@@ -17,7 +17,7 @@ from samebits.tensors import ArrayTensor, CodedTensor, Tensor, read_whole
 def quantised_formats(program: Program, mode: str) -> dict[str, str]:
     """Four bits in the embedding and the head cost much quality and save little."""
     names = (name for name in program.matrices if name not in program.delicate_matrices)
-    return {name: "int8" if name in program.vocabulary_matrices else mode for name in names}
+    return {name: "int8" if mode == "int4" and name in program.vocabulary_matrices else mode for name in names}
 
 
 def choose_formats(program: Program, dtypes: Mapping[str, np.dtype], quantize: str | None) -> dict[str, str]:

@@ -16,8 +16,9 @@ from samebits.backends.interface import KV_DTYPES, Backend, PageTable, Plan, Rec
 from samebits.backends.reference import ReferenceBackend
 from samebits.models.synthetic import synthetic_coded_tensors, synthetic_tensors
 from samebits.native.float_mode import standard_floats
+from samebits.numerics.bfloat16 import BF16
 from samebits.numerics.formats import GROUPED_FORMATS
-from samebits.numerics.quantize import QUANTIZERS
+from samebits.numerics.quantize import LOAD_MODES
 from samebits.program import Program, ProgramBuilder, Rotation
 from samebits.tensors import FLOAT_TYPES
 
@@ -105,8 +106,8 @@ def probes_for(program: Program) -> list[str]:
 def probe_digests(probe: Probe, backend: Backend) -> list[tuple[str, str]]:
     """(op, digest) in the order of the Program, so the first that differs is the op at fault."""
     format_name, layout = probe.plan.formats["table.weight"], probe.plan.layout
-    if format_name in FLOAT_TYPES or format_name in QUANTIZERS:
-        dtype = "bfloat16" if format_name in QUANTIZERS else format_name
+    if format_name in FLOAT_TYPES or format_name in LOAD_MODES:
+        dtype = "float32" if format_name == BF16 else "bfloat16" if format_name in LOAD_MODES else format_name
         tensors = synthetic_tensors(probe.plan.program.shapes, dtype=dtype)
     else:
         tensors = synthetic_coded_tensors(probe.plan.program, format_name)
@@ -139,5 +140,5 @@ def reference_digests(*case: str) -> str:
 
 
 if __name__ == "__main__":
-    cases = itertools.product(PROBES, [*FLOAT_TYPES, *GROUPED_FORMATS], KV_DTYPES)
+    cases = itertools.product(PROBES, [*FLOAT_TYPES, BF16, *GROUPED_FORMATS], KV_DTYPES)
     print(json.dumps({" ".join(case): reference_digests(*case) for case in cases}, indent=1))

@@ -12,7 +12,6 @@ from samebits.backends.reference_state import ReferenceState
 from samebits.backends.rope_table import RopeTable
 from samebits.numerics import functions
 from samebits.numerics.arrays import ARRAYS
-from samebits.numerics.quantize import QUANTIZERS
 from samebits.program import ops
 from samebits.tensors import ArrayTensor, CodedTensor, Tensor, read_whole
 
@@ -33,7 +32,7 @@ class ReferenceBackend:
             self._weights[name] = tensor.read_groups(0, tensor.shape[0])
             return
         values, mode = read_whole(tensor), self.plan.formats.get(name, "float32")
-        self._weights[name] = reference_ops.quantize(values, mode) if mode in QUANTIZERS else values.astype(mode)
+        self._weights[name] = reference_ops.in_format(values, mode)
 
     def run(self, spans: Sequence[Span], hidden: bool = False, gather: Gatherer | None = None) -> PassResult:
         program, weights = self.plan.program, self._weights

@@ -1,20 +1,36 @@
 """The specification of each op's arithmetic, in NumPy. Slow, and meant to be read beside docs/numerics.md."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from samebits.backends.interface import FLOAT16_LIMIT
 from samebits.numerics import functions
 from samebits.numerics.arrays import ARRAYS
+from samebits.numerics.bfloat16 import BF16, to_operand
 from samebits.numerics.order import BLOCK, CHAINS, GROUP, GROUPS_PER_BLOCK, PAGE, halving_sum
 from samebits.numerics.quantize import QUANTIZERS, activation_scale, nearest_code
 from samebits.tensors import Groups, in_pieces
 
+
+class Rounded(NamedTuple):
+    """Weights whose inputs are rounded as they are."""
+
+    operands: np.ndarray
+
+
 fma = ARRAYS.fma
+Matrix = np.ndarray | Rounded | Groups
 Step = tuple[np.ndarray, np.ndarray]  # the new state, and the output
-Networks = Sequence[Sequence[np.ndarray | Groups]]  # each expert's gate, up and down
+Networks = Sequence[Sequence[Matrix]]  # each expert's gate, up and down
 _OUTPUTS_AT_ONCE = 1 << 14  # keeps temporaries in the processor's cache
+
+
+def in_format(weights: np.ndarray, mode: str) -> Matrix:
+    if mode == BF16:
+        return Rounded(to_operand(ARRAYS, weights.astype(np.float32)))
+    return quantize(weights, mode) if mode in QUANTIZERS else weights.astype(mode)
 
 
 def quantize(weights: np.ndarray, mode: str, group_size: int = GROUP) -> Groups:
@@ -26,7 +42,8 @@ def quantize(weights: np.ndarray, mode: str, group_size: int = GROUP) -> Groups:
     return Groups(mode, grouped[:, :groups], np.repeat(scales, group_size // GROUP, axis=1)[:, :groups])
 
 
-def embed(table: np.ndarray | Groups, tokens: np.ndarray, width: int) -> np.ndarray:
+def embed(table: Matrix, tokens: np.ndarray, width: int) -> np.ndarray:
+    table = table.operands if isinstance(table, Rounded) else table
     return table[tokens].values(width) if isinstance(table, Groups) else table[tokens].astype(np.float32)
 
 
@@ -38,7 +55,9 @@ def chain(x: np.ndarray, columns: np.ndarray, start: np.ndarray | None = None) -
     return total
 
 
-def linear(x: np.ndarray, weights: np.ndarray | Groups) -> np.ndarray:
+def linear(x: np.ndarray, weights: Matrix) -> np.ndarray:
+    if isinstance(weights, Rounded):
+        return linear(to_operand(ARRAYS, x), weights.operands)
     if isinstance(weights, Groups):
         return _quantized_linear(x, weights)
     total = np.zeros((len(x), len(weights)), np.float32)

@@ -57,7 +57,7 @@ class ModelOptions:
     """These are part of the model, and so of its fingerprint."""
 
     revision: Annotated[str | None, Option(help="A branch, tag or commit on the hub.")] = None
-    quantize: Annotated[str | None, Option(metavar="int8|int4", help="Quantise the weights while loading.")] = None
+    quantize: Annotated[str | None, Option(metavar="bf16|int8|int4", help="Run products at this precision.")] = None
     kv_dtype: Annotated[
         str | None, Option(metavar="float16|float32", help="How keys and values are stored.  [default: float16]")
     ] = None

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
 
@@ -19,6 +19,7 @@ class Isa:
     lanes: int  # float32 values in a register
     registers: int
     byte_dot: bool = False  # one instruction adds four byte products to a lane
+    pair_dot: bool = False  # one instruction takes two steps of a chain of bfloat16 products
 
 
 _AVX2 = ("avx", "avx2", "fma", "f16c", "bmi", "bmi2")
@@ -58,9 +59,15 @@ def _host_features() -> frozenset[str]:
     return frozenset(found)
 
 
+def _with_extensions(isa: Isa) -> Isa:
+    if isa.name == "avx512-vnni" and "avx512bf16" in _host_features():
+        return replace(isa, features=(*isa.features, "avx512bf16"), pair_dot=True)
+    return isa
+
+
 def available_isas() -> list[Isa]:
     """What this machine runs, fastest first. SAMEBITS_ISA leaves out those faster than the one it names."""
-    isas = [isa for isa in ISAS.values() if _host_features().issuperset(isa.features)]
+    isas = [_with_extensions(isa) for isa in ISAS.values() if _host_features().issuperset(isa.features)]
     names = [isa.name for isa in isas]
     chosen = os.environ.get("SAMEBITS_ISA") or names[0]
     if chosen not in names:

@@ -26,6 +26,16 @@ from samebits.numerics.order import halving_sum
 CACHE_LINE = 64
 
 
+class _BFloat16(ir.Type):
+    """llvmlite has no class for LLVM's type."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BFloat16)
+
+
 class NativeArithmetic:
     def fma(self, a: Any, b: Any, c: Any) -> Value:
         a, b, c = alike(a, b, c)
@@ -128,6 +138,12 @@ def in_order(x: Value) -> Value:
     if register is None:
         return x
     return Value(builder().asm(ir.FunctionType(x.ir.type, [x.ir.type]), "", f"={register},0", [x.ir], True))
+
+
+def add_pair_products(total: Value, a: Value, b: Value) -> Value:
+    """Where `pair_dot`: an fma of the words' upper halves as bfloat16, then one of their lower halves."""
+    halves = (Value(builder().bitcast(x.ir, ir.VectorType(_BFloat16(), 2 * x.lanes))) for x in (a, b))
+    return intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", total.ir.type, total, *halves)
 
 
 def prefetch(pointer: Value) -> None:

@@ -51,7 +51,7 @@ def load_library(define: Callable[..., None], isa: Isa, *options: str) -> Librar
     with _lock:
         key = (define, isa, options)
         if key not in _loaded:
-            name = "-".join([define.__name__.removeprefix("define_"), *options, isa.name])
+            name = "-".join([define.__name__.removeprefix("define_"), *options, isa.name, *["bf16"] * isa.pair_dot])
             path = system.cache_folder() / "kernels" / _source_digest() / f"{name}.o"
             code = _read_cached(path)
             if code is None:

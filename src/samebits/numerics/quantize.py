@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from samebits.numerics.arithmetic import Arithmetic, Lanes
+from samebits.numerics.bfloat16 import BF16, BF16_VERSION, BFLOAT16_BITS
 from samebits.numerics.functions import MAGNITUDE_BITS, NEGLIGIBLE, ROUNDER, magnitude
 
-_BFLOAT16_BITS = 0xFFFF0000
 # The codes that int4 tries for a group's largest weight. Beyond -8 it is clipped, and the others get finer steps.
 _PEAK_CODES = (-8.0, -8.75, -8.5, -8.25, -7.75, -7.5, -7.25, -7.0)
 
@@ -34,7 +34,7 @@ def _peak(m: Arithmetic, weights: Sequence[Lanes]) -> Lanes:
 
 def _stored_scale(m: Arithmetic, scale: Lanes, peak: Lanes, rounding: int) -> Lanes:
     """The scale as a bfloat16: zero for a negligible group and NaN for one that is not finite."""
-    stored = m.where(magnitude(m, peak) > NEGLIGIBLE, m.from_bits((m.bits(scale) + rounding) & _BFLOAT16_BITS), 0.0)
+    stored = m.where(magnitude(m, peak) > NEGLIGIBLE, m.from_bits((m.bits(scale) + rounding) & BFLOAT16_BITS), 0.0)
     return m.where(peak - peak < 1.0, stored, float("nan"))
 
 
@@ -79,3 +79,5 @@ class Quantizer:
 
 
 QUANTIZERS = {"int8": Quantizer(1, 8, _int8_scale), "int4": Quantizer(1, 4, _int4_scale)}
+# What `quantize=` takes, from the most precise, each with its version.
+LOAD_MODES = {BF16: BF16_VERSION} | {name: quantizer.version for name, quantizer in QUANTIZERS.items()}

@@ -9,9 +9,11 @@ from typing import Any, Protocol
 
 from samebits.backends.cpu.floats import FloatFormat
 from samebits.backends.cpu.grouped import GroupedLayout
+from samebits.backends.cpu.pairs import PairFormat
 from samebits.backends.cpu.tiles import Grid, ReadAhead
 from samebits.native.isa import Isa
 from samebits.native.values import Value
+from samebits.numerics.bfloat16 import BF16
 from samebits.numerics.formats import GROUPED_FORMATS
 from samebits.tensors import FLOAT_TYPES
 
@@ -41,4 +43,5 @@ class Format(Protocol):
 
 
 FORMATS: dict[str, Format] = {name: FloatFormat(name) for name in FLOAT_TYPES}
+FORMATS[BF16] = PairFormat()
 FORMATS.update({name: GroupedLayout(name) for name in GROUPED_FORMATS})

@@ -8,7 +8,7 @@ from samebits.native.control import Address, Integer, Module, Record, call, case
 from samebits.native.lanes import ceil_div, load_floats, minimum, transpose
 from samebits.native.values import F32, I64, POINTER, Value
 from samebits.numerics.order import GROUP
-from samebits.numerics.quantize import QUANTIZERS
+from samebits.numerics.quantize import LOAD_MODES
 from samebits.tensors import FLOAT_TYPES
 
 SQUARE_BYTES = GROUP * SQUARE_ROW_BYTES
@@ -68,7 +68,7 @@ def _define_encoding(module: Module, layout: Format) -> None:
 def define_packing(module: Module, format_name: str) -> None:
     layout = FORMATS[format_name]
     decode = module.function(POINTER, I64, POINTER)(layout.decode)
-    if format_name in FLOAT_TYPES or format_name in QUANTIZERS:
+    if format_name in FLOAT_TYPES or format_name in LOAD_MODES:
         _define_encoding(module, layout)
 
     @module.function(POINTER, I64, I64, POINTER)

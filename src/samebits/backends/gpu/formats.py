@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from samebits.numerics.bfloat16 import BF16
 from samebits.numerics.formats import GROUPED_FORMATS
 from samebits.numerics.order import GROUP
 
@@ -31,6 +32,8 @@ def _pair_words(type_name: str) -> int:
 @functools.cache
 def format_named(name: str) -> Format:
     """Codes of 5 and 6 bits take a byte, and two-level scales are multiplied out."""
+    if name == BF16:
+        return format_named("bfloat16")
     if name not in GROUPED_FORMATS:
         return Format(GROUP * _pair_words(name), name)
     grouped = GROUPED_FORMATS[name]

@@ -12,6 +12,7 @@ from samebits.backends.gpu.formats import PANEL, format_named, pack_codes, pack_
 from samebits.backends.gpu.kernels import formulas, matrices
 from samebits.backends.gpu.launches import Launch, launch
 from samebits.backends.interface import Plan
+from samebits.numerics.bfloat16 import BF16, SMALLEST_OPERAND
 from samebits.numerics.order import GROUP
 from samebits.tensors import CodedTensor, Tensor, read_whole
 
@@ -95,6 +96,8 @@ class Weights:
     def _write_floats(self, name: str, first: int, rows: torch.Tensor) -> None:
         mode = self._plan.formats[name]
         layout = format_named(mode)
+        if mode == BF16:  # `to_operand`, whose rounding is PyTorch's own
+            rows = torch.where(rows.isfinite(), rows, math.nan).masked_fill(rows.float().abs() < SMALLEST_OPERAND, 0)
         self._place(
             name, first, pack_codes(layout, *self._quantize(mode, rows)) if layout.BITS else pack_floats(layout, rows)
         )

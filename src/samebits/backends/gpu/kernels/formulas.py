@@ -9,7 +9,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from samebits.numerics import functions, quantize
+from samebits.numerics import bfloat16, functions, quantize
 from samebits.numerics.order import GROUP
 
 
@@ -90,6 +90,7 @@ gelu = _traced("gelu", functions.gelu, "x")
 step_size = _traced("step_size", functions.step_size, "x, least, most")
 advance = _traced("advance", functions.advance, "state, decay, push, b")
 gumbel = _traced("gumbel", lambda m, key, ids: functions.gumbel(m, functions.random_bits(key, ids)), "key, ids")
+to_operand = _traced("to_operand", bfloat16.to_operand, "x")
 activation_scale = _traced("activation_scale", quantize.activation_scale, "largest")
 activation_code = _traced("activation_code", partial(quantize.nearest_code, lowest=-127.0, highest=127.0), "x")
 QUANTIZERS = {mode: _traced(mode, quantizer, "weights", GROUP) for mode, quantizer in quantize.QUANTIZERS.items()}

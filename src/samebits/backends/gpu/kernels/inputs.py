@@ -1,7 +1,7 @@
 """How a product's inputs lie in memory. The kernel that makes a row also writes it in this form.
 
-Rows come in tiles. Floats are [pair of inputs, row, 2]. Codes are in groups, each with [row, 32] bytes, then the rows'
-scales, then their scaled sums.
+Rows come in tiles. Floats are [pair of inputs, row, 2], as are operands, which are rounded to bfloat16. Codes are in
+groups, each with [row, 32] bytes, then the rows' scales, then their scaled sums.
 """
 
 import triton
@@ -10,7 +10,7 @@ import triton.language as tl
 from samebits.backends.gpu.kernels import formulas
 from samebits.backends.gpu.kernels.common import GROUP, Value
 
-NO_FORM, FLOATS, CODES = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
+NO_FORM, FLOATS, CODES, OPERANDS = (tl.constexpr(number) for number in range(4))
 UNIT = tl.constexpr(2 * GROUP.value)  # rows are filled with zeros to a multiple of this many inputs
 CODE_WORDS, GROUP_WORDS = tl.constexpr(8), tl.constexpr(10)  # of one row's group
 
@@ -23,7 +23,8 @@ def write_inputs(
     columns, padded = start + tl.arange(0, values.shape[0]), tl.cdiv(width, UNIT) * UNIT
     values = tl.where(columns < width, values, 0.0)
     inputs += (row // tile * tile).to(tl.int64) * padded
-    if form == FLOATS:
+    if (form == FLOATS) | (form == OPERANDS):
+        values = tl.where(form == OPERANDS, formulas.to_operand(values), values)
         tl.store(inputs + (columns // 2 * tile + row % tile) * 2 + columns % 2, values, columns < padded)
     if form == CODES:
         members = tl.reshape(values, (values.shape[0] // GROUP, GROUP))

@@ -16,6 +16,7 @@ from samebits.backends.gpu.tuning import Tile, Tuning
 from samebits.backends.gpu.weights import Weights
 from samebits.backends.interface import Gatherer, Plan
 from samebits.backends.layout import StateLayout
+from samebits.numerics.bfloat16 import BF16
 from samebits.program import Rotation, ops
 
 PROGRAMS_PER_PROCESSOR = 4
@@ -90,7 +91,8 @@ class LaunchList:
         return self.tuning.tile(bool(format_named(self.context.plan.formats[matrix]).BITS), most_rows)
 
     def inputs(self, matrix: str, tile: Tile, most_rows: int) -> Inputs:
-        form = inputs.CODES if format_named(self.context.plan.formats[matrix]).BITS else inputs.FLOATS
+        name = self.context.plan.formats[matrix]
+        form = inputs.CODES if format_named(name).BITS else inputs.OPERANDS if name == BF16 else inputs.FLOATS
         size = cdiv(most_rows, tile.rows) * tile.rows * cdiv(self.program.shapes[matrix][1], UNIT) * UNIT
         return Inputs(self.context.buffers.scratch("inputs", next_power_of_2(size)), form.value, tile.rows)
 
