@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 from checkpoints import SIZES, checkpoint_folder, model_id, weight_bytes
-from contenders import ENGINES, PRECISIONS, SAMPLED, Lineup, add_peer_arguments
+from contenders import BF16, ENGINES, PRECISIONS, SAMPLED, Lineup, add_peer_arguments
 from engines import Request
 from measure import CASES, CHAT, USUAL_CASES, Result, measure, plain_requests
 from report import chat_report, plain_report
@@ -65,7 +65,7 @@ def chat_requests(checkpoint: Path, args: argparse.Namespace) -> list[Request]:
 
 
 def check_digests(results: list[Result]) -> None:
-    greedy = [r for r in results if r.contender.engine == "samebits" and r.contender.label != SAMPLED]
+    greedy = [r for r in results if r.contender.engine == "samebits" and r.contender.label not in (SAMPLED, BF16)]
     for result in greedy[1:]:
         for index, (plain, drafted) in enumerate(zip(greedy[0].replies[CHAT], result.replies[CHAT], strict=True)):
             if plain.digest != drafted.digest:

@@ -7,7 +7,7 @@ from itertools import product
 
 from checkpoints import SIZES, checkpoint_folder, model_id, weight_bytes
 from compare import add_timing_arguments, positive
-from contenders import AUTO, ENGINES, PRECISIONS, Lineup, add_peer_arguments
+from contenders import AUTO, BF16, ENGINES, PRECISIONS, Lineup, add_peer_arguments
 from engines import Job, Outcome
 from measure import Result, measure
 from report import table
@@ -15,13 +15,14 @@ from worker import Contender
 from workloads import SET_UP, Workloads
 
 GROUPS = ["alone", "together", "scoring"]
+COLUMNS = [ENGINES[0], BF16, *ENGINES[1:]]
 _SLOTS = ["--parallel", "64", "--ctx-size", str(64 * 512)]
 
 
 def contenders(lineup: Lineup, group: str, engines: list[str]) -> Iterator[Contender]:
     """samebits has its defaults. A peer has each of its settings, and for one sequence each way of drafting."""
     drafting = replace(lineup, drafting=True).contenders(engines)
-    yield from (each for each in drafting if each.label == AUTO)
+    yield from (each for each in drafting if each.label in (AUTO, BF16))
     peers = [*lineup.contenders(engines), *(drafting if group == "alone" else [])]
     for index, peer in enumerate(peers):
         settings = peer.settings
@@ -40,14 +41,14 @@ def speed(outcomes: list[Outcome | None]) -> float:
     return sum(each.tokens for each in done) / sum(each.seconds for each in done) if done else 0.0
 
 
-def rows(results: list[Result], engines: list[str]) -> Iterator[list[str]]:
+def rows(results: list[Result]) -> Iterator[list[str]]:
     for case in (case for case in results[0].replies if not case.startswith(SET_UP)):
-        best = {
-            engine: max((speed(r.replies[case]) for r in results if r.contender.engine == engine), default=0.0)
-            for engine in engines
-        }
-        cells = [f"{value:.0f}" if value else "" for value in best.values()]
-        ours, peer = best.pop("samebits", 0.0), max(best.values(), default=0.0)
+        best = dict.fromkeys(COLUMNS, 0.0)
+        for result in results:
+            column = BF16 if result.contender.label == BF16 else result.contender.engine
+            best[column] = max(best[column], speed(result.replies[case]))
+        ours, peer = best["samebits"], max(best[engine] for engine in ENGINES[1:])
+        cells = (f"{value:.0f}" if value else "" for value in best.values())
         yield [case, *cells, f"{ours / peer:.2f}x" if ours and peer else ""]
 
 
@@ -67,8 +68,8 @@ def main() -> None:
         for group in args.groups:
             warm_up = Job(workloads.batch(1).prompts, 16)
             jobs, entrants = getattr(workloads, group)(args.rounds), list(contenders(lineup, group, args.engines))
-            found += rows(measure(entrants, jobs, args.threads, weight_bytes(checkpoint), warm_up), args.engines)
-        print(table([f"{size}, {precision}: tokens/s", *args.engines, "over the fastest"], found), flush=True)
+            found += rows(measure(entrants, jobs, args.threads, weight_bytes(checkpoint), warm_up))
+        print(table([f"{size}, {precision}: tokens/s", *COLUMNS, "over the fastest"], found), flush=True)
 
 
 if __name__ == "__main__":

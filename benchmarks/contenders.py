@@ -18,6 +18,7 @@ SHORT_NGRAMS = ["--spec-ngram-simple-size-n", "3", "--spec-ngram-simple-size-m",
 
 # Labels of samebits' runs, which the report pairs up.
 PLAIN, AUTO, SAMPLED, GIVEN_DRAFTER = "draft=None", "draft=auto", "draft=auto, temperature 0.7", "given drafter"
+BF16 = "quantize=bf16"  # rounds activations as the peers do, and so is another model
 
 
 def add_peer_arguments(parser: argparse.ArgumentParser, required: bool = False) -> None:
@@ -56,6 +57,8 @@ class Lineup:
         if self.drafting:
             yield AUTO, {**plain, "draft": "auto"}
             yield SAMPLED, {**plain, "draft": "auto", "temperature": 0.7}
+        if self.precision == "16-bit":
+            yield BF16, {**plain, "quantize": "bf16", "draft": "auto" if self.drafting else None}
         if self.draft_model:
             yield GIVEN_DRAFTER, {**plain, "draft": self.draft_model}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from statistics import mean, median
 
-from contenders import AUTO, GIVEN_DRAFTER, PLAIN, SAMPLED
+from contenders import AUTO, BF16, GIVEN_DRAFTER, PLAIN, SAMPLED
 from engines import Reply
 from measure import CASES, CHAT, Result
 
@@ -39,15 +39,10 @@ def plain_report(results: list[Result]) -> Iterator[str]:
         [str(r.contender), *(f"{median_speed(r, case):.1f}" for case in cases), f"{r.load_seconds:.2f}", gigabytes(r)]
         for r in results
     ]
-    ours = next((result for result in results if result.contender.engine == "samebits"), None)
-    peers = [result for result in results if result is not ours]
-    if ours and peers:
-        rivals = {
-            f"best {r.contender.engine}": [p for p in peers if p.contender.engine == r.contender.engine] for r in peers
-        }
-        for name, group in {**rivals, "fastest peer": peers}.items():
-            ratios = (median_speed(ours, case) / max(median_speed(r, case) for r in group) for case in cases)
-            rows.append([f"**samebits / {name}**", *(f"{ratio:.2f}x" for ratio in ratios), "", ""])
+    peers = [result for result in results if result.contender.engine != "samebits"]
+    for ours in (result for result in results if peers and result not in peers):
+        ratios = (median_speed(ours, case) / max(median_speed(peer, case) for peer in peers) for case in cases)
+        rows.append([f"**{ours.contender} / fastest peer**", *(f"{ratio:.2f}x" for ratio in ratios), "", ""])
     yield table(["median tokens/s", *cases, "load, s", "peak GB"], rows)
     yield from wave_note(results)
 
@@ -89,7 +84,7 @@ def chat_report(results: list[Result]) -> Iterator[str]:
     peers = [result for result in results if result.contender.engine != "samebits"]
     alone = [result for result in peers if GIVEN_DRAFTER not in result.contender.label]
     ratios = []
-    for label, rivals in [(AUTO, alone), (GIVEN_DRAFTER, peers)]:
+    for label, rivals in [(AUTO, alone), (BF16, alone), (GIVEN_DRAFTER, peers)]:
         if label in ours and rivals:
             best = max(rivals, key=lambda result: speed(result.replies[CHAT]))
             ratios.append((f"{label} / {best.contender}", speed(ours[label]) / speed(best.replies[CHAT])))
