@@ -53,7 +53,9 @@ def requests(seed: str, same_examples: bool, letters: bool, count: int) -> Itera
 def contenders(name: str, threads: int) -> dict[str, Callable[[], TemplateLM]]:
     torch.set_num_threads(threads)
     ours = partial(SamebitsLM, name, threads=threads)
-    return {"samebits": ours, "samebits, kv_dtype float32": partial(ours, kv_dtype="float32")} | {
+    variants = {"kv_dtype float32": {"kv_dtype": "float32"}, "bf16": {"quantize": "bf16"}}
+    own = {"samebits": ours} | {f"samebits, {name}": partial(ours, **options) for name, options in variants.items()}
+    return own | {
         f"hf {dtype}, batch {batch}": partial(HFLM, name, device="cpu", dtype=dtype, batch_size=batch)
         for dtype in ("float32", "bfloat16")
         for batch in (1, 4)
