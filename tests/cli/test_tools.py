@@ -1,4 +1,5 @@
 import json
+import pathlib
 
 import pytest
 from tiny_checkpoints import TINY, write_json
@@ -54,3 +55,10 @@ def test_bench_on_a_shape(cli, tmp_path, family, monkeypatch):
     flags = ["--prompt-tokens", 9, "--max-tokens", 3, "--runs", 1, "--batch", 2, "--json"]
     [figures] = cli("bench", "--synthetic", tmp_path / "shape.json", *flags).json
     assert figures["decode_bytes_per_second"] > 0 and figures["drafts"] is None
+
+
+def test_the_readme_shows_the_digests_that_verify_gives(cli):
+    readme = (pathlib.Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
+    _, *shown = readme.split("```text\n")[1].split("\n```")[0].splitlines()
+    baseline = next(line for line in cli("verify").out.splitlines() if line.startswith("plain "))
+    assert {tuple(line.split()[-4:-1]) for line in shown} == {tuple(baseline.split()[-4:-1])}

@@ -75,6 +75,7 @@ def test_gpt_fasts_int8_is_not_quantised_again(tmp_path, llama):
         with load_plain(folder, device=device, kv_dtype="float32") as model:
             assert_same_bits(model.logits(IDS[:20]), found)
     assert_refused(folder, "already int8", quantize="int4")
+    assert_refused(folder, "already int8", quantize="bf16")
 
 
 def test_gpt_fasts_int4_is_refused(tmp_path):

@@ -112,12 +112,13 @@ def test_echo_with_logprobs(served, plain, max_tokens, as_ids):
         assert [value for chunk in chunks for value in getattr(chunk.choices[0].logprobs, field)] == values
 
 
-def test_echoed_prompts_are_read_once_even_if_the_cache_cannot_hold_them_all(plain):
-    prompts = [some_ids(500, seed) for seed in range(16)]
+@pytest.mark.parametrize("length", [500, 20])
+def test_echoed_prompts_are_read_once_even_if_the_cache_cannot_hold_them_all(plain, length):
+    prompts = [some_ids(length, seed) for seed in range(16)]
     with load_plain(long_tiny(), threads=1, cache_memory=memory_for(plain, 64)) as model:
         passes = Passes(model)
         assert answer(model, COMPLETIONS, {"prompt": prompts, "echo": True, "logprobs": 1, "max_tokens": 1})[0] == 200
-    assert sum(passes.rows) == 16 * 500
+    assert sum(passes.rows) == 16 * length
 
 
 def test_echo_of_one_token_and_of_an_end_token(served, plain):

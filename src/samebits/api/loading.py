@@ -91,8 +91,8 @@ def load(
     defaults = options.checkpoint_defaults(source.generation_config) if generation_config else Settings()
     tensors = {name: source.tensors[name] for name in source.program.shapes}
     dtypes = {name: tensor.dtype for name, tensor in tensors.items()}
-    if quantize == "int4" and (coded := ", ".join(sorted(set(source.program.coded.values())))):
-        raise CheckpointError(f'{source.name} is already {coded}: load the unquantised model with quantize="int4"')
+    if quantize in ("bf16", "int4") and (coded := ", ".join(sorted(set(source.program.coded.values())))):
+        raise CheckpointError(f'{source.name} is already {coded}: quantize="{quantize}" needs the unquantised model')
     adapter = {} if lora is None else open_adapter(lora, source.program)
     plan = Plan(source.program, choose_formats(source.program, dtypes, quantize), kv_dtype)
     ranks = Ranks(leader, plan, (pipeline_parallel or 1) > 1, asked_threads) if leader else None

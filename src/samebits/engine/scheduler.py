@@ -231,7 +231,7 @@ class Scheduler:
         stop = cached + _WORTH_WAITING_FOR
         if not self._reuses(job) or stop > job.next_wanted:
             return False
-        in_scope = (entry for entry in entries if entry.job.cache_scope == job.cache_scope)
+        in_scope = (entry for entry in entries if entry.job.cache_scope == job.cache_scope and self._reuses(entry.job))
         ahead = (entry.job.tokens for entry in in_scope if entry.staged.spans[0].position < stop)
         return any(
             tokens[cached:stop] == job.tokens[cached:stop] and tokens[:cached] == job.tokens[:cached]

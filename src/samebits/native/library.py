@@ -22,7 +22,7 @@ from samebits.native.isa import Isa
 logger = logging.getLogger("samebits")
 _lock = threading.RLock()
 _loaded: dict[tuple[Any, ...], "Library"] = {}  # never unloaded: tables of function pointers refer to the code
-_KERNEL_SOURCES = ("native", "numerics", "backends/cpu")
+_KERNEL_SOURCES = ("native/*.py", "numerics/*.py", "program/*.py", "backends/*.py", "backends/cpu/*.py", "tensors.py")
 _CHECKSUM_BYTES = 32
 
 
@@ -95,8 +95,8 @@ def _source_digest() -> str:
     """Changes with any source that a kernel can depend on, so that stale code never runs."""
     digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.get_process_triple()}".encode())
     package = Path(__file__).parent.parent
-    for folder in _KERNEL_SOURCES:
-        for path in sorted((package / folder).rglob("*.py")):
+    for pattern in _KERNEL_SOURCES:
+        for path in sorted(package.glob(pattern)):
             digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 

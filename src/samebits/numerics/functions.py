@@ -78,7 +78,11 @@ def step_size(m: Arithmetic, x: Lanes, least: Lanes, most: Lanes) -> Lanes:
 
 def advance(m: Arithmetic, state: Lanes, decay: Lanes, push: Lanes, b: Lanes) -> Lanes:
     """One token of a recurrence."""
-    return unless_faded(m, m.fma(push, b, state * decay))
+    return unless_faded(m, decay_and_push(m, state, decay, push, b))
+
+
+def decay_and_push(m: Arithmetic, state: Lanes, decay: Lanes, push: Lanes, b: Lanes) -> Lanes:
+    return m.fma(push, b, state * decay)
 
 
 def unless_faded(m: Arithmetic, state: Lanes) -> Lanes:

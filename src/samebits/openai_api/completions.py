@@ -69,6 +69,7 @@ class CompletionExchange(Exchange):
             added = len(own.context_ids)  # a BOS, which has no characters in the prompt
             pieces, offsets = [""] * added + own.pieces, [(0, 0)] * added + own.offsets
         job, score = scoring.start(self.runtime, ScoredText([], ids, pieces, offsets), self.request.logprobs or 0)
+        job.skips_prefix_cache &= self.request.max_tokens == 0  # or else a reply is about to need it
         if job.tokens:
             self.prompt_jobs.append(job)
             self.jobs.append(job)

@@ -34,6 +34,7 @@ def make_server(service: Service, drain_seconds: int, log: Callable[[str], None]
         make_app(service, log),
         lifespan="off",
         ws="none",
+        forwarded_allow_ips="127.0.0.1,::1",  # an address chooses a cache, so no other host may claim one
         access_log=False,
         log_level="warning",
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,

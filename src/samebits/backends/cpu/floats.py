@@ -10,6 +10,7 @@ from samebits.native.control import loop
 from samebits.native.isa import Isa
 from samebits.native.lanes import CACHE_LINE, load_floats, to_float16
 from samebits.native.values import F32, I32, Value, current_isa
+from samebits.numerics.bfloat16 import BFLOAT16_BITS
 from samebits.numerics.order import GROUP
 from samebits.tensors import FLOAT_TYPES
 
@@ -43,7 +44,7 @@ class FloatFormat:
         lanes = current_isa().lanes
         if self._dtype == "bfloat16":
             words = (line + 4 * column).load(I32, lanes)
-            return [(words << 16).view(F32), (words & 0xFFFF0000).view(F32)]
+            return [(words << 16).view(F32), (words & BFLOAT16_BITS).view(F32)]
         return [load_floats(line + self._size * (column + half), self._dtype, lanes) for half in (0, HALF)]
 
     def store_pair(self, line: Value, column: Value, pair: Sequence[Value]) -> None:

@@ -170,7 +170,7 @@ def _define_scan(module: Module, name: str, rate_per_number: bool) -> None:
                     prefetch(old + (_READ_AHEAD + at))
                 parts = zip(starts, vectors(old), shared or decays(rates + n * _LINE), pushes, totals, strict=True)
                 for at, state, decay, push, total in parts:
-                    state = fma(push, b_n, state * decay)
+                    state = functions.decay_and_push(NATIVE, state, decay, push, b_n)
                     (step.new + n * _LINE + at).store(state)
                     total.value = fma(state, c_n, total.value)
                     smallest.value = minimum(smallest.value, magnitude_bits(state))
