@@ -5,29 +5,16 @@ Without --prompts: prefill and decode with no drafts. With it: chat replies, wit
 
 import argparse
 import json
-import os
-import sys
 from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 
-import psutil
+from arguments import add_peer_arguments, add_timing_arguments, positive
+from chats import chat_requests, check_digests
 from checkpoints import SIZES, checkpoint_folder, model_id, weight_bytes
-from contenders import BF16, ENGINES, PRECISIONS, SAMPLED, Lineup, add_peer_arguments
-from engines import Request
-from measure import CASES, CHAT, USUAL_CASES, Result, measure, plain_requests
+from contenders import ENGINES, PRECISIONS, Lineup
+from measure import CASES, CHAT, USUAL_CASES, measure, plain_requests
 from report import chat_report, plain_report
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
-
-
-def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--rounds", type=positive, default=3)
-    parser.add_argument("--threads", type=positive, default=min(psutil.cpu_count(False), len(os.sched_getaffinity(0))))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -51,25 +38,6 @@ def parse_arguments() -> argparse.Namespace:
     if args.max_tokens < 2:
         parser.error("--max-tokens must be at least 2: decoding is timed from the first token")
     return args
-
-
-def chat_requests(checkpoint: Path, args: argparse.Namespace) -> list[Request]:
-    """Every engine gets the same ids, so that no difference in templates reaches the timings."""
-    from transformers import AutoTokenizer  # here, because every worker imports this module
-
-    tokenizer = AutoTokenizer.from_pretrained(checkpoint)
-    lines = [line for line in args.prompts.read_text(encoding="utf-8").split("\n") if line.strip()]
-    chats = [[{"role": "user", "content": json.loads(line)["prompt"]}] for line in lines[:: args.every]]
-    prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
-    return [Request(token_ids, args.max_tokens, ignore_eos=False) for token_ids in prompts]
-
-
-def check_digests(results: list[Result]) -> None:
-    greedy = [r for r in results if r.contender.engine == "samebits" and r.contender.label not in (SAMPLED, BF16)]
-    for result in greedy[1:]:
-        for index, (plain, drafted) in enumerate(zip(greedy[0].replies[CHAT], result.replies[CHAT], strict=True)):
-            if plain.digest != drafted.digest:
-                sys.exit(f"{result.contender} changed the reply to prompt {index + 1}")
 
 
 def main() -> None:

@@ -5,9 +5,10 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
+from arguments import add_peer_arguments, add_timing_arguments, positive
+from chats import chat_requests, check_digests
 from checkpoints import SIZES, checkpoint_folder, model_id
-from compare import add_timing_arguments, chat_requests, check_digests, positive
-from contenders import AUTO, SAMPLED, SHARED_TYPES, Lineup, add_peer_arguments
+from contenders import AUTO, SAMPLED, SHARED_TYPES, Lineup
 from engines import Request
 from measure import CHAT, Result, measure, plain_requests
 from report import decode_speed, median_speed, table, wave_note, without_loops

@@ -7,15 +7,15 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
+from arguments import add_peer_arguments, add_timing_arguments
 from checkpoints import quantize_gguf, write
-from compare import add_timing_arguments
-from contenders import GGUF_TYPES, PLAIN, PRECISIONS, add_peer_arguments
+from contenders import GGUF_TYPES, PLAIN, PRECISIONS
 from measure import CASES, measure, plain_requests
 from random_gguf import write_random_gguf
 from report import median_speed, table
 from worker import Contender
 
-SHARED_TYPES = ["Q8_0", "Q6_K", "Q5_K", "Q5_1", "Q5_0", "Q4_K", "Q4_1", "Q4_0"]  # both engines open one file
+PURE_TYPES = ["Q8_0", "Q6_K", "Q5_K", "Q5_1", "Q5_0", "Q4_K", "Q4_1", "Q4_0"]  # both engines open one such file
 
 
 def gguf_file(shape: Path, kind: str, args: argparse.Namespace) -> Path:
@@ -43,7 +43,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="+", type=Path, help="config files, such as those in shapes/")
     add_peer_arguments(parser, required=True)
-    parser.add_argument("--precisions", nargs="+", choices=[*PRECISIONS, *SHARED_TYPES], default=PRECISIONS[:1])
+    parser.add_argument("--precisions", nargs="+", choices=[*PRECISIONS, *PURE_TYPES], default=PRECISIONS[:1])
     parser.add_argument("--cases", nargs="+", choices=CASES, default=["prefill-512", "decode-32"])
     add_timing_arguments(parser)
     args = parser.parse_args()

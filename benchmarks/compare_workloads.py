@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
+from arguments import add_peer_arguments, add_timing_arguments, positive
 from checkpoints import SIZES, checkpoint_folder, model_id, weight_bytes
-from compare import add_timing_arguments, positive
-from contenders import AUTO, BF16, ENGINES, PRECISIONS, Lineup, add_peer_arguments
+from contenders import AUTO, BF16, ENGINES, PRECISIONS, Lineup
 from engines import Job, Outcome
 from measure import Result, measure
 from report import table

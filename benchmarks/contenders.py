@@ -1,6 +1,5 @@
 """The settings that each engine runs with. A peer gets several where the best depends on the case or the CPU."""
 
-import argparse
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
@@ -19,11 +18,6 @@ SHORT_NGRAMS = ["--spec-ngram-simple-size-n", "3", "--spec-ngram-simple-size-m",
 # Labels of samebits' runs, which the report pairs up.
 PLAIN, AUTO, SAMPLED, GIVEN_DRAFTER = "draft=None", "draft=auto", "draft=auto, temperature 0.7", "given drafter"
 BF16 = "quantize=bf16"  # rounds activations as the peers do, and so is another model
-
-
-def add_peer_arguments(parser: argparse.ArgumentParser, required: bool = False) -> None:
-    parser.add_argument("--models", type=Path, required=required, help="folder that prepare.py wrote")
-    parser.add_argument("--llama-cpp-bin", type=Path, required=required, help="folder with llama.cpp's programs")
 
 
 @dataclass(frozen=True)

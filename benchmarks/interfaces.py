@@ -10,8 +10,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from arguments import add_timing_arguments
 from checkpoints import checkpoint_folder, model_id
-from compare import add_timing_arguments
 from our_server import Ours, post
 from report import table
 from worker import peak_memory_bytes

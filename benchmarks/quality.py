@@ -10,9 +10,8 @@ import sys
 import time
 from pathlib import Path
 
+from arguments import add_peer_arguments, add_timing_arguments
 from checkpoints import SIZES, model_id, peer_file
-from compare import add_timing_arguments
-from contenders import add_peer_arguments
 from report import table
 
 import samebits

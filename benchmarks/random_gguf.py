@@ -35,6 +35,9 @@ def _describe(writer: gguf.GGUFWriter, config: dict, program: Program) -> None:
         writer.add_value_length(pages.head_size)
         if config["model_type"] == "gemma3_text":
             writer.add_sliding_window(pages.window)
+        if attending:  # what tells Bamba from the other hybrids
+            writer.add_rope_scaling_finetuned(True)
+            writer.add_rope_dimension_count(pages.head_size // 2)
     if mixture := next((op for op in program.ops if isinstance(op, ops.Experts)), None):
         writer.add_expert_count(len(mixture.downs))
         writer.add_expert_used_count(mixture.chosen)

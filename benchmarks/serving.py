@@ -19,9 +19,9 @@ from statistics import median
 
 import numpy as np
 import psutil
+from arguments import add_peer_arguments, add_timing_arguments, positive
 from checkpoints import model_id
-from compare import add_timing_arguments, positive
-from contenders import Lineup, add_peer_arguments
+from contenders import Lineup
 from engines import llama_cpp
 from our_server import Ours, post
 from report import table
