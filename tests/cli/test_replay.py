@@ -24,6 +24,7 @@ def record(api):
 
 @pytest.fixture
 def adapter(tmp_path):
+    write_json(tmp_path / "adapter_config.json", {"peft_type": "LORA", "r": 2, "lora_alpha": 4})
     halves = {"A": np.full((2, 102), 0.1, np.float32), "B": np.full((36, 2), 0.1, np.float32)}
     arrays = {f"model.layers.0.self_attn.v_proj.lora_{side}.weight": half for side, half in halves.items()}
     save_file(arrays, tmp_path / "lora.safetensors")
