@@ -17,17 +17,17 @@ class ChatEncoder:
     def encode(self, inputs: dict[str, Any], moment: datetime.datetime) -> list[int]:
         from samebits.text.template import render
 
-        template = self._choose_template(has_tools=inputs["tools"] is not None)
+        template = self._choose_template(inputs["tools"])
         mask = Mask(self._control_pattern, inputs)
         defaults = {**self._encoder.named_tokens, "add_generation_prompt": True, "documents": None}
-        if inputs["tools"] and template is self._templates.get("default") and "tools" not in template:
-            raise InputError("this model's chat template has no place for tools, so the model would never see them")
         return self._encode_rendered(render(template, defaults | mask.inputs, moment, mask.unmask), mask)
 
-    def _choose_template(self, has_tools: bool) -> str:
-        name = "tool_use" if has_tools and "tool_use" in self._templates else "default"
+    def _choose_template(self, tools: list[Any] | None) -> str:
+        name = "tool_use" if tools is not None and "tool_use" in self._templates else "default"
         if name not in self._templates:
             raise CheckpointError(f"this model has no default chat template, only {', '.join(sorted(self._templates))}")
+        if tools and name == "default" and "tools" not in self._templates[name]:
+            raise InputError("this model's chat template has no place for tools, so the model would never see them")
         return self._templates[name]
 
     def _encode_rendered(self, rendered: str, mask: Mask) -> list[int]:
